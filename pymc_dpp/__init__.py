@@ -1,0 +1,19 @@
+"""Determinantal point processes for PyMC. Importing the package registers its step methods."""
+
+from pymc_dpp import kernels
+from pymc_dpp.distributions.regression import LinearRegression
+from pymc_dpp.distributions.subsets import DPP, KDPP, LEnsemble, ProjectionDPP
+from pymc_dpp.finite.items import to_indicators
+from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
+
+__all__ = [
+    "DPP",
+    "KDPP",
+    "AddDeleteSwap",
+    "BasisExchange",
+    "LEnsemble",
+    "LinearRegression",
+    "ProjectionDPP",
+    "kernels",
+    "to_indicators",
+]

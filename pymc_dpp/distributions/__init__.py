@@ -1,0 +1,1 @@
+"""PyMC distributions: their arguments, log-probabilities and starting points."""

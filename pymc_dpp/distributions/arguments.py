@@ -1,0 +1,151 @@
+"""From a distribution's arguments to a `Law`, with every check that can be made at once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from pymc_dpp.finite.items import as_items
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.inputs import (
+    agreed_labels,
+    as_floats,
+    is_symbolic,
+    item_labels,
+    require_dense_fit,
+)
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.ops.graphs import evaluate, is_fixed, present_shape
+from pymc_dpp.ops.law import Law
+
+_AXES = {
+    "L": "mm",
+    "K": "mm",
+    "features": "mr",
+    "quality": "m",
+    "include": "i",
+    "exclude": "e",
+    "scale": "",
+    "expected_size": "",
+    "k": "",
+}
+_KERNELS = ("L", "K")
+_ITEM_LISTS = ("include", "exclude")
+
+
+def make_law(
+    frozen: type[FiniteProcess], arguments: dict[str, Any], coords: dict[str, pd.Index]
+) -> tuple[Law, list[Any], int | None]:
+    """The law, the tensors that it leaves to the graph, and the present number of items."""
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    constants, tensors, axes = {}, {}, {}
+    varying_kernel: tuple[str, type[Kernel] | None] | None = None
+    labelled: dict[str, pd.Index | None] = {}
+    for name, value in arguments.items():
+        if isinstance(value, list | tuple) and _holds_tensors(value):
+            value = pt.as_tensor(value)
+        if isinstance(value, Kernel) and name not in _KERNELS:
+            raise TypeError(f"`{name}` must be an array, not a kernel.")
+        if isinstance(value, Kernel) and value.deferred is not None:
+            varying_kernel = name, type(value)
+            tensors |= {part: pt.as_tensor(value.deferred[part]) for part in value.part_axes}
+            axes |= value.part_axes
+        elif is_symbolic(value) or _is_batch(value, name):
+            varying_kernel = (name, None) if name in _KERNELS else varying_kernel
+            tensors[name], axes[name] = _as_tensor(value, name), _AXES[name]
+        else:
+            constants[name] = value = as_kernel(value, name) if name in _KERNELS else value
+        if isinstance(value, Kernel):
+            labelled[f"`{name}`"] = value.labels
+        elif name in ("features", "quality"):
+            labelled[f"`{name}`"] = item_labels(value, -len(_AXES[name]), name)
+
+    law = Law(frozen, constants, axes, varying_kernel)
+    law.labels = agreed_labels(labelled | coords)
+    n_items = _count_items(law, tensors)
+    for source, labels in coords.items():
+        if n_items not in (None, len(labels)):
+            raise ValueError(f"There are {n_items} items, but {len(labels)} in {source}.")
+    if n_items is not None:
+        for name in constants.keys() & _ITEM_LISTS:
+            constants[name] = as_items(constants[name], name, n_items, law.labels)
+        for name in constants.keys() - {*_KERNELS, *_ITEM_LISTS, "features"}:
+            constants[name] = as_floats(constants[name], name)  # a copy, safe from later edits
+        _probe(law, tensors, n_items)
+    return law, list(tensors.values()), n_items
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_tensors, value))
+    return is_symbolic(value)
+
+
+def _is_batch(value: Any, name: str) -> bool:
+    if name in _ITEM_LISTS or isinstance(value, Kernel):
+        return False
+    ndim = value.ndim if hasattr(value, "ndim") else as_floats(value, name).ndim
+    return bool(ndim > len(_AXES[name]))
+
+
+def _as_tensor(value: Any, name: str) -> Any:
+    if not is_symbolic(value):
+        return pt.constant(as_floats(value, name))
+    tensor = pt.as_tensor(value)
+    if tensor.ndim < len(_AXES[name]):
+        raise ValueError(f"`{name}` needs {len(_AXES[name])} dimensions, but has {tensor.ndim}.")
+    return tensor
+
+
+def _count_items(law: Law, tensors: dict[str, Any]) -> int | None:
+    """A constant kernel fixes the number for good. `pm.set_data` may change a tensor's."""
+    for name in law.constants.keys() & _KERNELS:
+        law.n_items = law.constants[name].n_items
+    if "features" in law.constants:
+        law.n_items = law.process([]).n_items
+    n_items = law.n_items
+    for name, tensor in tensors.items():
+        axes = law.variables[name]
+        if tensor.ndim < len(axes):
+            raise ValueError(f"`{name}` needs {len(axes)} dimensions, but has {tensor.ndim}.")
+        shape = present_shape(tensor)
+        for axis, length in zip(axes[::-1], shape[::-1], strict=False):
+            if axis != "m" or length is None or (name == "diagonal" and length == 1):
+                continue
+            if n_items not in (None, length):
+                need = "be square" if axes == "mm" else f"have an entry for each of {n_items} items"
+                raise ValueError(f"`{name}` must {need}, but its shape is {shape}.")
+            n_items = length
+        if axes == "mm" and n_items:
+            require_dense_fit((n_items, n_items), name)
+    return n_items
+
+
+def _probe(law: Law, tensors: dict[str, Any], n_items: int) -> None:
+    """Build the process now, with harmless stand-ins for the arguments that are random."""
+    known = {name: evaluate(tensor) for name, tensor in tensors.items() if is_fixed(tensor)}
+    if len(known) < len(tensors):
+        if "features" in tensors and law.kernel is None:
+            return
+        parts = list(tensors)[: law.n_kernel_parts]
+        constants, kernel = dict(law.constants), law.kernel
+        if kernel is not None and not known.keys() >= set(parts):
+            for part in known.keys() & parts:
+                as_floats(known.pop(part), part)
+            constants[kernel[0]], kernel = LowRank(np.empty((n_items, 0)), 0.5), None
+        if "k" in tensors and "k" not in known:
+            constants["k"] = len(constants.get("include", known.get("include", ())))
+        if {"scale", "expected_size"} <= tensors.keys() | constants.keys():
+            constants |= {"scale": 1.0, "expected_size": 1.0}
+        probe = Law(law.frozen, constants, {name: law.variables[name] for name in known}, kernel)
+    else:
+        probe = law
+    values = list(known.values())
+    for index, _ in probe.groups(values, len(probe.batch_shape(values))):
+        process = probe.process(values, index)
+    if not tensors or "k" in law.constants:
+        smallest, largest = process.density.smallest, process.density.largest
+        law.size = smallest if smallest == largest else None

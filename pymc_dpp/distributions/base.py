@@ -1,0 +1,98 @@
+"""What the distributions over subsets share."""
+
+from typing import Any, ClassVar
+
+import pandas as pd
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Discrete, _support_point
+from pymc.distributions.shape_utils import convert_dims, convert_shape, maybe_resize
+from pymc.logprob.abstract import _logprob
+from pymc.model import modelcontext
+from pytensor.scalar import Cast
+
+from pymc_dpp.distributions.arguments import make_law
+from pymc_dpp.distributions.observed import as_indicators, check_against
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.kernels.inputs import is_symbolic
+from pymc_dpp.ops.graphs import present_length
+from pymc_dpp.ops.law import Law
+from pymc_dpp.ops.logp import SubsetLogp
+from pymc_dpp.ops.random import SubsetRV
+
+_OPTIONS = ("shape", "size", "rng", "return_next_rng")
+
+
+def coords_of(dim: str, model: Any) -> pd.Index:
+    """A dimension without coordinates has pandas' default labels, which label nothing."""
+    labels = model.coords.get(dim)
+    if labels is None:
+        return pd.RangeIndex(present_length(model.dim_lengths[dim]) or 0)
+    return pd.Index(list(labels))
+
+
+class SubsetDistribution(Discrete):
+    """A law on int64 vectors of 0s and 1s, with one entry per item."""
+
+    frozen: ClassVar[type[FiniteProcess]]
+
+    def __init_subclass__(cls) -> None:
+        # PyMC looks for `rv_op` on each class, and hides an inherited one.
+        cls.rv_op = cls._random_variable
+
+    def __new__(
+        cls, name: str, *args: Any, dims: Any = None, observed: Any = None, **kwargs: Any
+    ) -> Any:
+        model, dims = modelcontext(None), convert_dims(dims)
+        if dims and dims[-1] in model.dim_lengths:
+            kwargs["_coords"] = {f"`dims` ({dims[-1]!r})": coords_of(dims[-1], model)}
+        if observed is not None:
+            kwargs["_observed"] = observed, as_indicators(observed)
+            observed = observed if is_symbolic(observed) else kwargs["_observed"][1]
+        variable = super().__new__(cls, name, *args, dims=dims, observed=observed, **kwargs)
+        # Steps run in the order of this list. The subset's comes first, so that it can repair a
+        # start that a Potential forbids before NUTS would refuse it.
+        while observed is None and model is not None:
+            model.free_RVs.insert(0, model.free_RVs.pop())
+            model = model.parent
+        return variable
+
+    @classmethod
+    def _dist(
+        cls,
+        arguments: dict[str, Any],
+        _coords: dict[str, pd.Index] | None = None,
+        _observed: Any = None,
+        **options: Any,
+    ) -> Any:
+        if unknown := options.keys() - set(_OPTIONS):
+            raise TypeError(
+                f"{cls.__name__} has no argument {min(unknown)!r}. It takes "
+                f"{', '.join(arguments)}, shape and size, and in a model dims and observed."
+            )
+        law, tensors, n_items = make_law(cls.frozen, arguments, _coords or {})
+        if _observed is not None:
+            check_against(law, n_items, *_observed)
+        shape = convert_shape(options.get("shape"))
+        if shape and n_items is not None and present_length(shape[-1]) not in (None, n_items):
+            raise ValueError(f"`shape` must end in the number of items, {n_items}.")
+        return super().dist([law, *tensors], **options)
+
+    @classmethod
+    def _random_variable(cls, law: Law, *tensors: Any, size: Any = None, rng: Any = None) -> Any:
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        op = cls.rv_type(law)  # type: ignore[misc]
+        return op(*tensors, size=size, rng=rng, return_next_rng=True)[1]
+
+
+@_logprob.register(SubsetRV)
+def _subset_logp(op: SubsetRV, values: Any, rng: Any, size: Any, *tensors: Any, **_: Any) -> Any:
+    [value] = values
+    if value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
+        [value] = value.owner.inputs  # or a 0.5 from `pm.set_data` would count as 0
+    return maybe_resize(SubsetLogp(op.law)(value, *tensors), size)
+
+
+@_support_point.register(SubsetRV)
+def _subset_start(op: SubsetRV, rv: Any, rng: Any, size: Any, *tensors: Any) -> Any:
+    starts = type(op)(op.law, starts=True)
+    return starts(*tensors, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]

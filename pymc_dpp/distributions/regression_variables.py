@@ -1,0 +1,101 @@
+"""The random variables that `LinearRegression` adds. Each has the subset as its first parent.
+
+The intercept and sigma do not depend on the subset. They name it so that PyMC hands them to
+its step, which integrates them out.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.transforms import _default_transform, log
+from pymc.logprob.abstract import _logprob
+from pytensor.tensor.random.basic import NormalRV
+
+from pymc_dpp.finite.regression import Design
+from pymc_dpp.ops.g_prior import CentredLogDet
+from pymc_dpp.ops.random import HostRV
+
+
+class DependantRV(HostRV):
+    """A variable that moves together with the subset that is its first parameter."""
+
+    dtype = "float64"
+
+
+class _ImproperRV(DependantRV):
+    signature = "(m),()->()"
+
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...] | None, *values: Any) -> Any:
+        raise NotImplementedError(
+            "The intercept and sigma of a LinearRegression have improper priors, which cannot be "
+            "drawn from. Draw the subset alone, with `var_names=[subset.name]`, or fix the two "
+            "with `pm.do` first."
+        )
+
+
+class InterceptRV(_ImproperRV):
+    name = "intercept"
+    _print_name = ("Flat", "\\operatorname{Flat}")
+
+
+class SigmaRV(_ImproperRV):
+    name = "sigma"
+    _print_name = ("Jeffreys", "\\operatorname{Jeffreys}")
+
+
+class GPriorRV(DependantRV):
+    """(subset, X, sigma, g) -> coefficients."""
+
+    name = "g_prior"
+    signature = "(m),(n,m),(),()->(m)"
+    _print_name = ("GPrior", "\\operatorname{GPrior}")
+
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...] | None, *values: Any) -> Any:
+        subset, X, sigma, g = values
+        members = np.flatnonzero(subset)
+        coefficients = np.zeros(len(subset))
+        coefficients[members] = Design(X[:, members]).draw_prior(rng) * sigma * np.sqrt(g)
+        return coefficients
+
+
+class ResponseRV(NormalRV):
+    """A Normal that the step can tell from the model's other terms."""
+
+
+@_support_point.register(_ImproperRV)
+def _improper_start(op: Any, rv: Any, rng: Any, size: Any, subset: Any, start: Any) -> Any:
+    return start
+
+
+@_logprob.register(InterceptRV)
+def _intercept_logp(op: Any, values: Any, *inputs: Any, **_: Any) -> Any:
+    return pt.zeros_like(values[0])
+
+
+@_logprob.register(SigmaRV)
+def _sigma_logp(op: Any, values: Any, *inputs: Any, **_: Any) -> Any:
+    return pt.switch(values[0] > 0, -pt.log(values[0]), -np.inf)
+
+
+@_default_transform.register(SigmaRV)
+def _sigma_transform(op: Any, rv: Any) -> Any:
+    return log
+
+
+@_support_point.register(GPriorRV)
+def _g_prior_start(op: Any, rv: Any, rng: Any, size: Any, subset: Any, *others: Any) -> Any:
+    return pt.zeros(subset.shape)
+
+
+@_logprob.register(GPriorRV)
+def _g_prior_logp(op: Any, values: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+    [coefficients], (subset, X, sigma, g) = values, parameters
+    fitted = X @ coefficients
+    variance = g * sigma**2
+    logp = CentredLogDet()(X, subset) - subset.sum() * pt.log(2 * np.pi * variance)
+    logp = (logp - ((fitted - fitted.mean()) ** 2).sum() / variance) / 2
+    outside = (pt.eq(subset, 0) & pt.neq(coefficients, 0)).any()
+    return check_parameters(pt.switch(outside, -np.inf, logp), g > 0, msg="g > 0")

@@ -1,0 +1,162 @@
+"""Determinantal laws on the subsets of M items."""
+
+from typing import Any
+
+from pymc_dpp.distributions.base import SubsetDistribution
+from pymc_dpp.finite.ensembles import FrozenKDPP, FrozenLEnsemble, FrozenProjectionDPP
+from pymc_dpp.finite.marginal import FrozenDPP
+from pymc_dpp.ops.random import SubsetRV
+
+
+class DPPRV(SubsetRV):
+    _print_name = ("DPP", "\\operatorname{DPP}")
+
+
+class DPP(SubsetDistribution):
+    r"""A determinantal point process, given by its marginal kernel.
+
+    .. math:: P(A \subseteq S) = \det K_A
+
+    A value is a vector of 0s and 1s, one per item. `DPP.frozen(K)` is the same law in NumPy.
+
+    Parameters
+    ----------
+    K : kernel
+        With eigenvalues in [0, 1], the ends included.
+
+    Examples
+    --------
+    >>> DPP.frozen([[0.5, 0.5], [0.5, 0.5]]).size_probabilities()
+    array([0., 1., 0.])
+    """
+
+    rv_type = DPPRV
+    frozen = FrozenDPP
+
+    @classmethod
+    def dist(cls, K: Any, **kwargs: Any) -> Any:
+        return cls._dist({"K": K}, **kwargs)
+
+
+class LEnsembleRV(SubsetRV):
+    _print_name = ("LEnsemble", "\\operatorname{LEnsemble}")
+
+
+class LEnsemble(SubsetDistribution):
+    r"""Subsets of any size, weighed by the volume that their items span.
+
+    .. math:: P(S) \propto \det A_S, \quad A = \text{scale} \cdot Q L Q, \quad
+        Q = \operatorname{diag}(\text{quality})
+
+    A value is a vector of 0s and 1s, one per item. A diagonal `L` makes the items independent.
+    `LEnsemble.frozen(...)` is the same law in NumPy.
+
+    Parameters
+    ----------
+    L : kernel
+        Positive semi-definite.
+    scale : float or tensor, default 1
+    expected_size : float or tensor, optional
+        Sets the scale so that this is the mean size, included items counted.
+    quality : array or tensor of shape (M,), optional
+        Non-negative.
+    include, exclude : item numbers or labels
+        Items on whose presence, or absence, the law is conditioned.
+
+    Examples
+    --------
+    >>> LEnsemble.frozen([[1, 0.9], [0.9, 1]], expected_size=1).size_probabilities().round(2)
+    array([0.15, 0.7 , 0.15])
+    """
+
+    rv_type = LEnsembleRV
+    frozen = FrozenLEnsemble
+
+    @classmethod
+    def dist(
+        cls,
+        L: Any,
+        *,
+        scale: Any = None,
+        expected_size: Any = None,
+        quality: Any = None,
+        include: Any = (),
+        exclude: Any = (),
+        **kwargs: Any,
+    ) -> Any:
+        arguments = {"L": L, "scale": scale, "expected_size": expected_size, "quality": quality}
+        return cls._dist(arguments | {"include": include, "exclude": exclude}, **kwargs)
+
+
+class KDPPRV(SubsetRV):
+    _print_name = ("KDPP", "\\operatorname{KDPP}")
+
+
+class KDPP(SubsetDistribution):
+    r"""An `LEnsemble`, given that the subset has k items.
+
+    .. math:: P(S) = \det A_S / e_k(A), \quad A = Q L Q, \quad |S| = k
+
+    Here :math:`e_k` is the elementary symmetric polynomial of the eigenvalues, so the scale of
+    `L` does not matter. `KDPP.frozen(...)` is the same law in NumPy.
+
+    Parameters
+    ----------
+    L : kernel
+    k : int or tensor
+        At most the numerical rank of `L`. Included items count towards it.
+    quality, include, exclude
+        As for `LEnsemble`.
+
+    Examples
+    --------
+    >>> KDPP.frozen([[1, 1, 0], [1, 1, 0], [0, 0, 1]], k=2).inclusion_probabilities()
+    array([0.5, 0.5, 1. ])
+    """
+
+    rv_type = KDPPRV
+    frozen = FrozenKDPP
+
+    @classmethod
+    def dist(
+        cls,
+        L: Any,
+        k: Any,
+        *,
+        quality: Any = None,
+        include: Any = (),
+        exclude: Any = (),
+        **kwargs: Any,
+    ) -> Any:
+        arguments = {"L": L, "k": k, "quality": quality, "include": include, "exclude": exclude}
+        return cls._dist(arguments, **kwargs)
+
+
+class ProjectionDPPRV(SubsetRV):
+    _print_name = ("ProjectionDPP", "\\operatorname{ProjectionDPP}")
+
+
+class ProjectionDPP(SubsetDistribution):
+    r"""Sets of rows that form a basis, weighed by their squared volume.
+
+    .. math:: P(S) \propto \det(F_S F_S^\top), \quad |S| = \operatorname{rank} F
+
+    Only the span of the columns matters, so their units do not.
+    `ProjectionDPP.frozen(features)` is the same law in NumPy.
+
+    Parameters
+    ----------
+    features : array, DataFrame or tensor of shape (M, r)
+
+    Examples
+    --------
+    >>> ProjectionDPP.frozen([[1, 0], [0, 1], [0, 2]]).inclusion_probabilities()
+    array([1. , 0.2, 0.8])
+    """
+
+    rv_type = ProjectionDPPRV
+    frozen = FrozenProjectionDPP
+
+    @classmethod
+    def dist(cls, features: Any, **kwargs: Any) -> Any:
+        return cls._dist({"features": features}, **kwargs)

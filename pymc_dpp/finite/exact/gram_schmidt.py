@@ -1,0 +1,41 @@
+"""The chain rule with every item's conditional kept up to date (Gautier 2020, Algorithm 1)."""
+
+import numpy as np
+
+from pymc_dpp.finite.exact.complement import gather, project, reset, shrink
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints
+from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.stream import Stream, locate, uniform
+
+
+@compiled
+def by_gram_schmidt(
+    stream: Stream,
+    vectors: Floats,
+    chosen: Ints,
+    basis: Floats,
+    row: Floats,
+    coordinates: Floats,
+    items: Ints,
+) -> None:
+    """O(M k²), and no table to build first."""
+    n_items, size = len(vectors), len(chosen)
+    rows, residuals = np.empty((n_items, size)), np.empty(n_items)
+    for item in range(n_items):
+        residuals[item] = gather(vectors, item, chosen, rows[item])
+    reset(basis)
+    n_left = size
+    while n_left > 0:
+        item = locate(residuals, uniform(stream) * residuals.sum())
+        residuals[item] = 0.0
+        outside = project(basis, n_left, rows[item], coordinates)
+        if outside < EPS**1.5:  # a spanned item, whose residual was rounding error
+            continue
+        items[size - n_left] = item
+        shrink(basis, n_left, coordinates, outside, row)
+        n_left -= 1
+        for other in range(n_items):
+            along = 0.0
+            for axis in range(size):
+                along += rows[other, axis] * row[axis]
+            residuals[other] = max(residuals[other] - along * along, 0.0)

@@ -1,0 +1,33 @@
+"""The chain rule by rejection (Barthelmé, Tremblay and Amblard 2023): O(k³), whatever M is."""
+
+from pymc_dpp.finite.exact.complement import gather, project, reset, shrink
+from pymc_dpp.linalg.alias import draw_row
+from pymc_dpp.linalg.arrays import Floats, Ints
+from pymc_dpp.linalg.jit import inner
+from pymc_dpp.linalg.stream import Stream, below, uniform
+
+
+@inner
+def by_rejection(
+    stream: Stream,
+    vectors: Floats,
+    tables: Floats,
+    chosen: Ints,
+    basis: Floats,
+    row: Floats,
+    coordinates: Floats,
+    items: Ints,
+) -> None:
+    """Propose an item by its squared length; accept with the share that is not yet spanned."""
+    size = len(chosen)
+    reset(basis)
+    n_left = size
+    while n_left > 0:
+        item = draw_row(stream, vectors, tables, chosen[below(stream, size)])
+        whole = gather(vectors, item, chosen, row)
+        outside = project(basis, n_left, row, coordinates)
+        if outside > (1 - uniform(stream)) * whole:
+            items[size - n_left] = item
+            if n_left > 1:
+                shrink(basis, n_left, coordinates, outside, row)
+            n_left -= 1

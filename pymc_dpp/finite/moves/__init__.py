@@ -1,0 +1,1 @@
+"""Markov chains on subsets: moves, and the targets they act on."""

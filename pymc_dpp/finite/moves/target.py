@@ -1,0 +1,86 @@
+"""What the compiled moves act on: a law on the subsets of a small pool of items.
+
+The target is a product of odds for each member, of *terms* that follow from a Gram matrix and
+are updated move by move, and of a *remainder* that is computed afresh for each candidate.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
+from pymc_dpp.linalg.bordered import log_bordered_minor
+from pymc_dpp.linalg.jit import inner
+
+MINOR = 0
+"""The term det G_S."""
+G_PRIOR = 1
+"""The term (floor + 1 - R²_S)^(-power / 2), where R² is that of the response on S."""
+
+ADDRESS, FAILED = 0, 1
+"""Entries of `Target.callback`: the function to call with that table, and its error flag."""
+
+
+class Target(NamedTuple):
+    pool: Ints
+    """The item number of each of the n columns. The first `n_forced` are always members."""
+    n_forced: int
+    smallest: int
+    largest: int
+    odds: Floats
+    """Padded with zeros to the width of `grams`."""
+    favour: Floats
+    """How often blind proposals name each item. It sums to 1."""
+
+    kinds: Ints
+    grams: Floats
+    """Unit-diagonal Gram matrices, one per term. Row and column n belong to its response."""
+    tolerances: Floats
+    floors: Floats
+    powers: Ints
+
+    bordered: Numbers
+    """If not empty, its minor times exp(`shifts`) of the members is part of the remainder."""
+    shifts: Floats
+    callback: Ints
+    """If not empty, the rest of the model, which reads the indicators from `indicators`."""
+    indicators: Ints
+
+
+@intrinsic
+def _call(typing_context: Any, table: Any) -> Any:
+    """Call `double f(table, table)` at an address, so that one loop serves every model."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(table)(context, builder, arguments[0]).data
+        kind = ir.FunctionType(ir.DoubleType(), [data.type, data.type])
+        return builder.call(builder.inttoptr(builder.load(data), kind.as_pointer()), [data, data])
+
+    return types.float64(table), generate
+
+
+@inner
+def has_remainder(target: Target) -> bool:
+    return len(target.bordered) > 0 or len(target.callback) > 0
+
+
+@inner
+def log_remainder(target: Target, members: Ints, work: Numbers) -> float:
+    total = 0.0
+    if len(target.bordered):
+        total = log_bordered_minor(target.bordered, len(target.pool), members, work)
+        for member in members:
+            total += target.shifts[member]
+    if len(target.callback) and total > -np.inf:
+        if target.callback[FAILED]:  # keep the indicators that raised, for Python to replay
+            return -np.inf
+        for member in members:
+            target.indicators[target.pool[member]] = 1
+        total += _call(target.callback)
+        if not target.callback[FAILED]:
+            for member in members:
+                target.indicators[target.pool[member]] = 0
+    return total if total < np.inf else -np.inf  # as in PyMC, NaN is a rejection

@@ -1,0 +1,64 @@
+"""What every kernel tells the samplers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pymc_dpp.kernels.inputs import require_dense_fit
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Numbers
+from pymc_dpp.linalg.memo import Memo
+from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.spectrum import Spectrum, weighted_spectrum
+
+
+class Kernel(ABC):
+    """A matrix over items, held as its diagonal and the matrix scaled to a unit diagonal.
+
+    That split makes every check independent of scale. A kernel whose parts are PyTensor
+    variables, or batches, only keeps them in `deferred`, until a distribution supplies values.
+    """
+
+    part_axes: ClassVar[dict[str, str]]
+    """The axes of each argument of the constructor: m for items, other letters for others."""
+
+    deferred: dict[str, Any] | None = None
+    labels: pd.Index | None = None
+    log_diagonal: Floats
+    unit: UnitMatrix
+    nugget: Floats | None = None
+    """The share of each diagonal entry that `factor` leaves out, if there is any."""
+    precision: float = EPS
+
+    def __init__(self) -> None:
+        self._spectrum = Memo[Spectrum]()
+
+    @property
+    def n_items(self) -> int:
+        return len(self.log_diagonal)
+
+    @property
+    @abstractmethod
+    def factor(self) -> Floats:
+        """F such that the unit matrix is F Fᵀ + diag(nugget)."""
+
+    def spectrum(self, log_weights: Floats, include: Ints) -> Spectrum:
+        """Eigenpairs of F Fᵀ, weighted to a diagonal of exp(`log_weights`), given `include`."""
+        return self._spectrum.get(
+            [log_weights, include], lambda: self._decompose(log_weights, include)
+        )
+
+    def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
+        return weighted_spectrum(self.factor, log_weights, include, self.precision)
+
+    def to_dense(self) -> Numbers:
+        """The matrix itself."""
+        if self.deferred is not None:
+            raise TypeError("A kernel of PyTensor variables or of batches has no single matrix.")
+        require_dense_fit((self.n_items, self.n_items), "the kernel")
+        scales = np.exp(self.log_diagonal / 2)
+        return scales[:, None] * self.unit.block(np.arange(self.n_items)) * scales
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Numbers:
+        return np.asarray(self.to_dense(), dtype=dtype)

@@ -1,0 +1,79 @@
+"""Kernels made from data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_dpp.kernels.columns import varying_columns
+from pymc_dpp.kernels.convert import square_matrix
+from pymc_dpp.kernels.inputs import as_floats, is_symbolic, labels_of, require_dense_fit
+from pymc_dpp.kernels.low_rank import LowRank
+
+
+def correlation(X: Any, repulsion: Any = 1.0) -> Any:
+    """A kernel over the *columns* of X: `repulsion * R + (1 - repulsion) * I`.
+
+    Parameters
+    ----------
+    X : array, DataFrame or tensor of shape (n, M)
+        R holds the correlations of its columns.
+    repulsion : float or tensor in [0, 1]
+        At 0 the items are independent. At 1 collinear columns never appear together.
+
+    Returns
+    -------
+    A `LowRank` kernel if X is wide or an argument is a tensor. Otherwise a matrix, which is a
+    DataFrame if X has labels.
+
+    Examples
+    --------
+    >>> correlation([[1, 1], [2, 3], [3, 2]], repulsion=0.5)
+    array([[1.  , 0.25],
+           [0.25, 1.  ]])
+    """
+    if not is_symbolic(repulsion):
+        repulsion = float(as_floats(repulsion, "repulsion", ndim=0))
+        if not 0 <= repulsion <= 1:
+            raise ValueError(f"`repulsion` must lie in [0, 1], but it is {repulsion:g}.")
+    if is_symbolic(X):
+        if X.ndim != 2:
+            raise ValueError(f"`X` must be a matrix, but it has {X.ndim} dimensions.")
+        if hasattr(X, "get_value"):
+            varying_columns(X.get_value(borrow=True), "X")
+        centred = X.astype("float64") - X.astype("float64").mean(axis=0)
+        return LowRank((centred * (repulsion / (centred**2).sum(axis=0)) ** 0.5).T, 1 - repulsion)
+    directions = varying_columns(X, "X").directions
+    labels = labels_of(X, 1)
+    n_items, n_rows = directions.shape
+    if n_items > n_rows or is_symbolic(repulsion):
+        if n_rows > n_items:
+            directions = np.linalg.qr(directions.T, mode="r").T
+        kernel = LowRank(repulsion**0.5 * directions, 1 - repulsion)
+        kernel.labels = labels
+        return kernel
+    require_dense_fit((n_items, n_items), "correlation(X)")
+    matrix = repulsion * (directions @ directions.T)
+    np.fill_diagonal(matrix, 1.0)
+    return matrix if labels is None else pd.DataFrame(matrix, index=labels, columns=labels)
+
+
+def nearest_psd(matrix: Any) -> Any:
+    """The closest symmetric positive semi-definite matrix in Frobenius norm (Higham 1988).
+
+    Negative eigenvalues become 0, which lowers the rank and changes the diagonal.
+    A DataFrame keeps its labels.
+
+    Examples
+    --------
+    >>> nearest_psd([[1, 2], [2, 1]])
+    array([[1.5, 1.5],
+           [1.5, 1.5]])
+    """
+    entries = square_matrix(matrix, "matrix")
+    values, vectors = np.linalg.eigh((entries + entries.T) / 2)
+    factor = vectors * np.sqrt(values.clip(min=0.0))
+    nearest = factor @ factor.T
+    if isinstance(matrix, pd.DataFrame):
+        return pd.DataFrame(nearest, index=matrix.index, columns=matrix.columns)
+    return nearest

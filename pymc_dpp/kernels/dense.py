@@ -1,0 +1,86 @@
+"""Kernels given entry by entry."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.inputs import SINGLE_EPS
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, log_or_minus_inf
+from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.spectrum import Spectrum
+
+# A diagonal within this ratio is left as it is, so that one eigendecomposition both judges the
+# rank and serves the samplers.
+_EVEN_DIAGONAL = 100.0
+
+
+class Dense(Kernel):
+    """A symmetric matrix, checked to be positive semi-definite, and its eigendecomposition."""
+
+    part_axes: ClassVar = {"matrix": "mm"}
+
+    def __init__(self, matrix: Floats, name: str, precision: float = EPS) -> None:
+        super().__init__()
+        diagonal = matrix.diagonal().copy()
+        # A diagonal entry that cancelled to zero leaves rounding errors in its row.
+        empty = diagonal <= 0
+        if np.abs(matrix[empty]).max(initial=0.0) > 256 * precision * diagonal.max():
+            raise _indefinite(matrix, name)
+        diagonal[empty] = 0.0
+        present = diagonal[~empty]
+        self._even = present.max() <= _EVEN_DIAGONAL * present.min()
+        balance = np.full_like(diagonal, present.max()) if self._even else diagonal
+        balanced = _scaled(matrix, np.where(empty, 0.0, balance))
+        values, vectors = np.linalg.eigh(balanced)
+        kept = values > _noise_level(values, matrix, name, precision)
+        self._values, self._vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
+        self._vectors[empty] = 0.0
+        if kept.sum() < len(present):
+            # Minors must come from the matrix that draws come from, without the noise.
+            factor = self._vectors * np.sqrt(self._values)
+            balanced = factor @ factor.T
+        self._balanced_diagonal = balanced.diagonal().copy()
+        self._log_balance = np.log(present.max())
+        self.log_diagonal = log_or_minus_inf(self._balanced_diagonal * balance)
+        self.unit = UnitMatrix(_scaled(balanced, self._balanced_diagonal), factored=False)
+
+    @property
+    def factor(self) -> Floats:
+        lengths = np.sqrt(np.where(self._balanced_diagonal > 0, self._balanced_diagonal, 1.0))
+        return self._vectors * np.sqrt(self._values) / lengths[:, None]
+
+    def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
+        if self._even and not len(include) and np.array_equal(log_weights, self.log_diagonal):
+            return Spectrum(np.log(self._values) + self._log_balance, self._vectors)
+        spectrum = super()._decompose(log_weights, include)
+        spectrum.log_dropped = -np.inf  # a dense matrix holds nothing below its rounding
+        return spectrum
+
+
+def _scaled(matrix: Floats, diagonal: Floats) -> Floats:
+    scales = np.divide(1.0, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0)
+    return scales[:, None] * matrix * scales
+
+
+def _noise_level(values: Floats, matrix: Floats, name: str, precision: float) -> float:
+    """The size below which an eigenvalue is rounding error. A negative one measures it."""
+    negative = -values[0] / values[-1]
+    if negative > 1e-10 and holds_single_precision(matrix):
+        precision = SINGLE_EPS
+    if not negative <= max(1e-10, 16 * precision):
+        raise _indefinite(matrix, name)
+    return float(max(256 * EPS, 2 * precision, 2 * negative) * values[-1])
+
+
+def holds_single_precision(matrix: Any) -> bool:
+    """Whether float32 values were cast up, as `pm.Data` does: their last 29 bits are zero."""
+    return not (np.ascontiguousarray(matrix).view(np.uint64) & np.uint64(2**29 - 1)).any()
+
+
+def _indefinite(matrix: Floats, name: str) -> ValueError:
+    return ValueError(
+        f"`{name}` is not positive semi-definite: its smallest eigenvalue is "
+        f"{np.linalg.eigvalsh(matrix)[0]:.6g}. `kernels.nearest_psd` gives the closest valid "
+        "kernel."
+    )

@@ -1,0 +1,74 @@
+"""Kernels given by features."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.inputs import (
+    agreed_labels,
+    as_floats,
+    is_symbolic,
+    item_labels,
+    precision_of,
+)
+from pymc_dpp.linalg.arrays import EPS, Floats, log_or_minus_inf, normalise_rows
+from pymc_dpp.linalg.minors import UnitMatrix
+
+
+class LowRank(Kernel):
+    """The kernel `features @ features.T + diag(diagonal)`, which is never formed.
+
+    Parameters
+    ----------
+    features : array, DataFrame or tensor of shape (M, r)
+        One row per item.
+    diagonal : float, or array or tensor of shape (M,)
+        Non-negative.
+
+    Examples
+    --------
+    >>> LowRank([[1, 0], [1, 1]], diagonal=0.5).to_dense()
+    array([[1.5, 1. ],
+           [1. , 2.5]])
+    """
+
+    part_axes: ClassVar = {"features": "mr", "diagonal": "m"}
+
+    def __init__(self, features: Any, diagonal: Any = 0.0) -> None:
+        super().__init__()
+        self.labels = agreed_labels(
+            {
+                "`features`": item_labels(features, 0, "features"),
+                "`diagonal`": item_labels(diagonal, 0, "diagonal"),
+            }
+        )
+        self.precision = precision_of(features)
+        rows = features if is_symbolic(features) else as_floats(features, "features")
+        extra = diagonal if is_symbolic(diagonal) else as_floats(diagonal, "diagonal")
+        if is_symbolic(rows) or is_symbolic(extra) or rows.ndim > 2 or extra.ndim > 1:
+            self.deferred = {"features": rows, "diagonal": extra if extra.ndim else extra[None]}
+        else:
+            self._adopt(rows, extra)
+
+    def _adopt(self, rows: Floats, extra: Floats) -> None:
+        if rows.ndim != 2 or not len(rows):
+            raise ValueError(f"`features` needs one row per item, but its shape is {rows.shape}.")
+        if extra.size not in (1, len(rows)):
+            raise ValueError(f"`diagonal` has {extra.size} entries for {len(rows)} items.")
+        if (extra < 0).any():
+            raise ValueError(f"`diagonal` must not be negative, but it holds {extra.min():g}.")
+        lengths = normalise_rows(rows)
+        totals = np.hypot(lengths, np.sqrt(extra))
+        self.log_diagonal = 2 * log_or_minus_inf(totals)
+        totals[totals == 0] = 1.0
+        nugget = (np.sqrt(extra) / totals) ** 2
+        nugget[nugget < 256 * EPS] = 0.0  # no minor can resolve it
+        if nugget.any():
+            self.nugget = nugget
+            rows *= (lengths / totals)[:, None]
+        self.unit = UnitMatrix(rows, factored=True)
+
+    @property
+    def factor(self) -> Floats:
+        return self.unit.values

@@ -1,0 +1,76 @@
+"""Kernels given by their eigendecomposition."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.inputs import SINGLE_EPS, as_floats, is_symbolic, item_labels, precision_of
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import Floats, Ints
+from pymc_dpp.linalg.spectrum import Spectrum
+
+
+class Spectral(LowRank):
+    """The kernel `eigenvectors @ diag(eigenvalues) @ eigenvectors.T`, which is never formed.
+
+    Parameters
+    ----------
+    eigenvalues : array or tensor of shape (r,)
+        Non-negative, up to rounding.
+    eigenvectors : array, DataFrame or tensor of shape (M, r)
+        Orthonormal columns.
+
+    Examples
+    --------
+    >>> Spectral([2.0], [[0.6], [0.8]]).to_dense()
+    array([[0.72, 0.96],
+           [0.96, 1.28]])
+    """
+
+    part_axes: ClassVar = {"eigenvalues": "r", "eigenvectors": "mr"}
+
+    def __init__(self, eigenvalues: Any, eigenvectors: Any) -> None:
+        Kernel.__init__(self)
+        self.labels = item_labels(eigenvectors, 0, "eigenvectors")
+        self.precision = max(precision_of(eigenvalues), precision_of(eigenvectors))
+        given = {"eigenvalues": eigenvalues, "eigenvectors": eigenvectors}
+        parts = {
+            name: part if is_symbolic(part) else as_floats(part, name)
+            for name, part in given.items()
+        }
+        values, vectors = parts.values()
+        if is_symbolic(values) or is_symbolic(vectors) or values.ndim > 1 or vectors.ndim > 2:
+            self.deferred = parts
+            return
+        if vectors.ndim != 2 or values.shape != vectors.shape[1:]:
+            raise ValueError(
+                f"`eigenvectors` needs one column for each of the {values.size} `eigenvalues`, "
+                f"but its shape is {vectors.shape}."
+            )
+        largest, negative = values.max(initial=0.0), -values.min(initial=0.0)
+        if negative > max(1e-10, 16 * self.precision) * largest:
+            raise ValueError(f"`eigenvalues` must not be negative, but it holds {-negative:g}.")
+        kept = values > 2 * negative
+        values, vectors = values[kept], _orthonormal(vectors.compress(kept, axis=1))
+        self._adopt(vectors * np.sqrt(values), np.zeros(1))
+        resolved = values.min(initial=largest) > 1e-10 * largest
+        self._given = Spectrum(np.log(values), vectors) if resolved else None
+
+    def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
+        if self._given and not len(include) and np.array_equal(log_weights, self.log_diagonal):
+            return self._given
+        return super()._decompose(log_weights, include)
+
+
+def _orthonormal(vectors: Floats) -> Floats:
+    excess = vectors.T @ vectors - np.eye(vectors.shape[1])
+    error = np.abs(excess).max(initial=0.0)
+    if error > 100 * SINGLE_EPS:
+        raise ValueError(
+            f"`eigenvectors` must have orthonormal columns, but they are off by {error:.3g}. "
+            "`kernels.LowRank` takes any features."
+        )
+    if error > 1e-13:  # one Newton step removes the rounding of float32
+        vectors -= vectors @ (excess / 2)
+    return vectors

@@ -1,0 +1,1 @@
+"""Compiled pieces: principal minors, spectra and symmetric polynomials."""

@@ -1,0 +1,84 @@
+"""Principal minors of matrices that are not positive semi-definite, by LU."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
+from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.minors import rounding_level
+
+_LARGEST_BLOCK = 1024
+
+
+class Bordered(NamedTuple):
+    """The minor of a subset S is |det [[core(S), right[S]], [left[S].T, corner]]|.
+
+    Entries must be scaled to about 1: a pivot of rounding size beside that is singular.
+    """
+
+    core: Callable[[Ints], Numbers]
+    right: Numbers
+    left: Numbers
+    corner: Numbers
+
+    def block(self, items: Ints) -> Numbers:
+        """The submatrix on `items`, followed by the border."""
+        size = len(items)
+        block = np.empty((size + len(self.corner),) * 2, dtype=np.complex128)
+        block[:size, :size], block[:size, size:] = self.core(items), self.right[items]
+        block[size:, :size], block[size:, size:] = self.left[items].T, self.corner
+        return block
+
+    def log_minors(self, subsets: Subsets) -> Floats:
+        used, positions = np.unique(subsets.items, return_inverse=True)
+        if len(used) > _LARGEST_BLOCK and len(subsets.sizes) > 1:
+            singles = (Subsets.from_list([subset]) for subset in subsets.to_list())
+            return np.concatenate([self.log_minors(single) for single in singles])
+        return _log_minors(self.block(used), len(used), positions, subsets.offsets)
+
+
+@inner
+def log_bordered_minor(block: Numbers, n_items: int, members: Ints, work: Numbers) -> float:
+    """Eliminate with complete pivoting, which reveals the rank."""
+    count = len(members)
+    size = count + len(block) - n_items
+    for row in range(size):
+        source = block[members[row] if row < count else n_items + row - count]
+        for column in range(size):
+            index = members[column] if column < count else n_items + column - count
+            work[row, column] = source[index]
+    log_det, scale = 0.0, 1.0
+    for last in range(size - 1, -1, -1):
+        largest, pivot_row, pivot_column = 0.0, 0, 0
+        for row in range(last + 1):
+            for column in range(last + 1):
+                square = work[row, column].real ** 2 + work[row, column].imag ** 2
+                if square > largest:
+                    largest, pivot_row, pivot_column = square, row, column
+        scale = max(scale, largest)
+        if largest <= scale * (4 * rounding_level(size)) ** 2:
+            return -np.inf
+        log_det += np.log(largest) / 2
+        for index in range(last + 1):
+            work[pivot_row, index], work[last, index] = work[last, index], work[pivot_row, index]
+        for row in range(last + 1):
+            entries = work[row]
+            entries[pivot_column], entries[last] = entries[last], entries[pivot_column]
+        reciprocal = work[last, last].conjugate() * (1 / largest)
+        for row in range(last):
+            multiple = work[row, last] * reciprocal
+            for column in range(last):
+                work[row, column] -= multiple * work[last, column]
+    return log_det
+
+
+@compiled
+def _log_minors(block: Numbers, n_items: int, items: Ints, offsets: Ints) -> Floats:
+    result = np.empty(len(offsets) - 1)
+    work = np.empty_like(block)
+    for subset in range(len(result)):
+        members = items[offsets[subset] : offsets[subset + 1]]
+        result[subset] = log_bordered_minor(block, n_items, members, work)
+    return result

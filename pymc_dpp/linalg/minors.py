@@ -1,0 +1,126 @@
+"""Principal minors of positive semi-definite matrices with a unit diagonal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Subsets
+from pymc_dpp.linalg.jit import compiled, inner
+
+
+class UnitMatrix(NamedTuple):
+    """A matrix with ones on its diagonal, and `values` (or `values @ values.T`) off it.
+
+    A submatrix counts as singular when one of its items lies in the span of the others, up to
+    a squared distance of rounding size plus `tolerance`. Unlike a test on Cholesky pivots,
+    this does not depend on the order of the items.
+    """
+
+    values: Floats
+    factored: bool
+    tolerance: float = 0.0
+
+    @property
+    def is_identity(self) -> bool:
+        return self.values.shape[1] == 0
+
+    def block(self, items: Ints) -> Floats:
+        if self.factored:
+            rows = self.values[items]
+            block = rows @ rows.T
+        else:
+            block = self.values[items[:, None], items]
+        np.fill_diagonal(block, 1.0)
+        return block
+
+    def log_minors(self, subsets: Subsets) -> Floats:
+        if self.is_identity:
+            return np.zeros(len(subsets.sizes))
+        return _log_minors(*self, *subsets)
+
+
+@inner
+def rounding_level(size: int) -> float:
+    """The squared distance from the span of others that rounding gives a dependent item."""
+    return (16 + 2 * size) * EPS
+
+
+@inner
+def cholesky(values: Floats, factored: bool, items: Ints, lower: Floats) -> float:
+    """Write the factor of a unit submatrix into `lower`. Return its log-determinant or -inf."""
+    log_det, det = 0.0, 1.0
+    for row in range(len(items)):
+        source = values[items[row]]
+        pivot = 1.0
+        for column in range(row):
+            if factored:
+                entry, other = 0.0, values[items[column]]
+                for feature in range(len(source)):
+                    entry += source[feature] * other[feature]
+            else:
+                entry = source[items[column]]
+            for earlier in range(column):
+                entry -= lower[row, earlier] * lower[column, earlier]
+            entry /= lower[column, column]
+            lower[row, column] = entry
+            pivot -= entry * entry
+        if not pivot > 0:
+            return -np.inf
+        lower[row, row] = np.sqrt(pivot)
+        det *= pivot
+        if det < 1e-200:
+            log_det, det = log_det + np.log(det), 1.0
+    return log_det + np.log(det)
+
+
+@inner
+def invert_lower(lower: Floats, size: int, duals: Floats) -> None:
+    """Write the transposed inverse into `duals`: `duals @ duals.T` inverts the submatrix."""
+    for item in range(size):
+        for row in range(item):
+            duals[item, row] = 0.0
+        for row in range(item, size):
+            entry = 1.0 if row == item else 0.0
+            for earlier in range(row):
+                entry -= lower[row, earlier] * duals[item, earlier]
+            duals[item, row] = entry / lower[row, row]
+
+
+@inner
+def is_singular(duals: Floats, size: int, tolerance: float) -> bool:
+    """An item's distance from the span of the others is one over its dual's length."""
+    for item in range(size):
+        length = 0.0
+        for axis in range(size):
+            length += duals[item, axis] ** 2
+        if not length * (tolerance + rounding_level(size)) < 1:
+            return True
+    return False
+
+
+@compiled
+def workspace(offsets: Ints) -> tuple[Floats, Floats]:
+    """Two square arrays that hold the largest of the subsets."""
+    largest = 0
+    for subset in range(len(offsets) - 1):
+        largest = max(largest, offsets[subset + 1] - offsets[subset])
+    return np.empty((largest, largest)), np.empty((largest, largest))
+
+
+@compiled
+def _log_minors(
+    values: Floats, factored: bool, tolerance: float, items: Ints, offsets: Ints
+) -> Floats:
+    result = np.empty(len(offsets) - 1)
+    lower, duals = workspace(offsets)
+    for subset in range(len(result)):
+        members = items[offsets[subset] : offsets[subset + 1]]
+        size = len(members)
+        log_det = cholesky(values, factored, members, lower)
+        # No squared distance is below the determinant, so most subsets need no inverse.
+        if -np.inf < log_det <= np.log(tolerance + rounding_level(size)):
+            invert_lower(lower, size, duals)
+            if is_singular(duals, size, tolerance):
+                log_det = -np.inf
+        result[subset] = log_det
+    return result

@@ -1,0 +1,149 @@
+"""Eigenpairs of a weighted kernel, accurate even when the weights span many orders."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from pymc_dpp.linalg.alias import alias_tables
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, log_or_minus_inf, row_blocks
+
+
+@dataclass(eq=False)
+class Spectrum:
+    """The positive eigenpairs of a kernel on its free items, given the included ones."""
+
+    log_values: Floats
+    vectors: Floats
+    log_included: float = 0.0
+    """The log of the included items' minor."""
+    log_dropped: float = -np.inf
+    """The log of the trace that was too small to resolve, yet larger than rounding."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.log_values)
+
+    @cached_property
+    def tables(self) -> Floats:
+        return alias_tables(self.vectors)
+
+    def diagonal(self, values: Floats) -> Floats:
+        """The diagonal of the matrix that has these eigenvectors and other eigenvalues."""
+        return np.einsum("ij,j,ij->i", self.vectors, values, self.vectors)
+
+
+def weighted_spectrum(
+    factor: Floats, log_weights: Floats, include: Ints, precision: float = EPS
+) -> Spectrum:
+    """Decompose W F Fᵀ W, where F has rows of length at most 1 and log W² = `log_weights`.
+
+    Included items count with a weight of 1. `precision` is that of the entries of F.
+    """
+    log_weights = log_weights.copy()
+    log_weights[include] = -np.inf
+    top = float(log_weights.max())
+    top = top if top > -np.inf else 0.0
+    weights = np.exp((log_weights - top) / 2)
+    spectrum = None if len(include) else _well_conditioned(factor, weights)
+    spectrum = spectrum or _graded(factor, weights, include, precision)
+    spectrum.log_values += top
+    spectrum.log_dropped += top
+    return spectrum
+
+
+def _well_conditioned(factor: Floats, weights: Floats) -> Spectrum | None:
+    """Go through the small Gram matrix, unless that would lose digits."""
+    n_items, width = factor.shape
+    if not 0 < width <= n_items:
+        return None
+    blocks = (factor[rows] * weights[rows, None] for rows in row_blocks(n_items, width))
+    values, axes = np.linalg.eigh(sum(block.T @ block for block in blocks))
+    if values[0] <= 1e-5 * values[-1]:
+        return None
+    vectors = factor @ (axes / np.sqrt(values))
+    vectors *= weights[:, None]
+    return Spectrum(np.log(values), vectors)
+
+
+def _graded(factor: Floats, weights: Floats, include: Ints, precision: float) -> Spectrum:
+    """Write W F as X D Q, X well conditioned and Q orthonormal (Demmel et al. 1999).
+
+    All the grading is then in the diagonal D, where Jacobi's SVD loses nothing to it.
+    """
+    noise = (16 * precision) ** 2
+    axes, pivots, last_axis = _eliminate(factor, weights, include, max(64 * EPS, noise))
+    given = len(include)
+    scales = pivots[given:]
+    vectors = np.empty((len(factor), len(scales)))
+    dropped = 0.0
+    for rows in row_blocks(*factor.shape):
+        coordinates = factor[rows] @ axes.T
+        coordinates *= np.arange(len(axes)) <= last_axis[rows, None]
+        vectors[rows] = coordinates[:, given:] * weights[rows, None] / scales
+        if len(axes) < factor.shape[1]:
+            lost = np.square(factor[rows] - coordinates @ axes).sum(axis=1)
+            dropped += np.where(lost > max(noise, 1e-24), lost, 0.0) @ weights[rows] ** 2
+    singular = scales
+    if len(scales):
+        triangle = scipy.linalg.cholesky(vectors.T @ vectors)
+        left, singular = _left_singular_pairs(triangle, scales)
+        rotation = scipy.linalg.solve_triangular(triangle, left)
+        for rows in row_blocks(*vectors.shape):
+            vectors[rows] = vectors[rows] @ rotation
+    log_included = 2 * float(np.log(pivots[:given]).sum())
+    return Spectrum(2 * np.log(singular), vectors, log_included, log_or_minus_inf(dropped))
+
+
+def _eliminate(
+    factor: Floats, weights: Floats, include: Ints, tolerance: float
+) -> tuple[Floats, Floats, Ints]:
+    """Gram-Schmidt on rows: the included ones, then always the largest weighted residual.
+
+    A row ends, at `last_axis`, once its *unweighted* residual is within the tolerance. So a
+    heavy duplicate leaves no rounding error to outweigh a light item.
+    """
+    n_items, width = factor.shape
+    axes = np.empty((min(n_items, width), width))
+    residuals = np.einsum("ij,ij->i", factor, factor)
+    floors = tolerance * residuals
+    last_axis = np.full(n_items, -1)
+    pivots: list[float] = []
+    for step in range(len(axes) + 1):
+        alive = (residuals > floors) & (step < len(axes))
+        if step < len(include):
+            item, weight = include[step], 1.0
+            if not alive[item]:
+                raise ValueError(
+                    f"`include` has probability zero: the kernel is singular on items "
+                    f"{include[: step + 1].tolist()}."
+                )
+        else:
+            scores = np.sqrt(np.where(alive, residuals, 0.0)) * weights
+            item = scores.argmax()
+            weight = weights[item]
+            if scores[item] == 0:
+                break
+        axis = factor[item].copy()
+        for _ in range(2):  # once is not enough after cancellation
+            axis -= (axes[:step] @ axis) @ axes[:step]
+        length = float(np.linalg.norm(axis))
+        axes[step] = axis / length
+        pivots.append(weight * length)
+        last_axis += alive
+        residuals -= (factor @ axes[step]) ** 2
+        residuals[item] = 0.0
+    return axes[: len(pivots)], np.array(pivots), last_axis
+
+
+def _left_singular_pairs(triangle: Floats, scales: Floats) -> tuple[Floats, Floats]:
+    if scales.min() > 1e-4 * scales.max():
+        left, singular, _ = scipy.linalg.svd(triangle * scales)
+        return left, singular
+    singular, left, _, work, _, info = scipy.linalg.lapack.dgejsv(
+        triangle * scales, joba=0, jobr=0, jobp=0
+    )
+    if info:
+        raise np.linalg.LinAlgError("Jacobi's SVD did not converge.")
+    return left, singular * (work[0] / work[1])

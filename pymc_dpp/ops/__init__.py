@@ -1,0 +1,1 @@
+"""PyTensor Ops, and the compilation of graphs for use inside compiled loops."""

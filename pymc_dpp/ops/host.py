@@ -1,0 +1,66 @@
+"""Ops whose work is done by the frozen processes, so that each law is written once.
+
+A frozen process keeps its factorisation between calls, which a compiled graph cannot, and its
+loops are compiled already. Under numba the graph calls back to it, for a few microseconds.
+"""
+
+import itertools
+import weakref
+from abc import abstractmethod
+from typing import Any
+
+import numba
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+
+from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.ops.pytensor_internals import register_numba
+
+_NODES: weakref.WeakValueDictionary[int, Apply] = weakref.WeakValueDictionary()
+_HANDLES = itertools.count()
+
+
+class HostOp(Op):
+    @abstractmethod
+    def compute(self, *inputs: Numbers) -> list[Any]:
+        """One value per output."""
+
+    def results(self, node: Apply, inputs: Any) -> tuple[Numbers, ...]:
+        return tuple(
+            np.asarray(value, dtype=output.type.dtype, order="C")
+            for value, output in zip(self.compute(*inputs), node.outputs, strict=True)
+        )
+
+    def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
+        for cell, value in zip(output_storage, self.results(node, inputs), strict=True):
+            cell[0] = value
+
+
+def _call(handle: int, inputs: tuple[Numbers, ...]) -> Any:
+    node = _NODES[handle]
+    results = node.op.results(node, inputs)
+    return results if len(results) > 1 else results[0]
+
+
+@register_numba(HostOp)
+def _numba_form(op: HostOp, node: Apply, **kwargs: Any) -> tuple[Any, str]:
+    """Machine code holds a handle and no data, so its disk cache serves any kernel."""
+    handle = next(_HANDLES)
+    # `node` may be a stand-in that dies at once, so the Op keeps a bare twin of it alive.
+    twin = Apply(op, [], [output.type() for output in node.outputs])
+    op.__dict__.setdefault("_twins", []).append(twin)
+    _NODES[handle] = twin
+    arrays = [
+        numba.types.Array(numba.from_dtype(np.dtype(output.type.dtype)), output.type.ndim, "C")
+        for output in node.outputs
+    ]
+    result_type = numba.types.Tuple(arrays) if len(arrays) > 1 else arrays[0]
+
+    @numba.njit
+    def host_call(*inputs: Numbers) -> Any:
+        with numba.objmode(result=result_type):
+            result = _call(handle, inputs)
+        return result
+
+    return host_call, f"{handle}, {result_type}"

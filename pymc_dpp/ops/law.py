@@ -1,0 +1,97 @@
+"""A frozen class with some of its arguments left to a graph."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.finite.start import Start
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.linalg.memo import Memo
+
+type Selector = tuple[int | slice, ...]
+
+
+class Law:
+    """Builds the frozen process for the graph's values, and reuses it while they stay the same.
+
+    Parameters
+    ----------
+    constants : the arguments that never change. A constant kernel is factorised once.
+    variables : the axes of each other argument, in the order of the graph's inputs.
+    kernel : if the kernel varies, its argument's name and its class (None for a plain matrix).
+        Its parts come first among the variables.
+    """
+
+    def __init__(
+        self,
+        frozen: type[FiniteProcess],
+        constants: dict[str, Any],
+        variables: dict[str, str],
+        kernel: tuple[str, type[Kernel] | None] | None,
+    ) -> None:
+        self.frozen, self.constants, self.variables = frozen, constants, variables
+        self.kernel = kernel
+        self.n_items: int | None = None
+        self.labels: Any = None
+        self.size: int | None = None
+        """The size of every subset, if that is known when the model is built."""
+        self.start = Start()
+        self._kernels: dict[Any, Memo[Kernel]] = defaultdict(Memo)
+        self._processes: dict[Any, Memo[FiniteProcess]] = defaultdict(Memo)
+
+    def __repr__(self) -> str:
+        return f"{self.frozen.__name__}({', '.join(self.variables)})"
+
+    @property
+    def n_kernel_parts(self) -> int:
+        if self.kernel is None:
+            return 0
+        return 1 if self.kernel[1] is None else len(self.kernel[1].part_axes)
+
+    def batch_shape(self, values: Sequence[Numbers]) -> tuple[int, ...]:
+        pairs = zip(values, self.variables.values(), strict=True)
+        return np.broadcast_shapes(*(v.shape[: v.ndim - len(axes)] for v, axes in pairs))
+
+    def groups(self, values: Sequence[Numbers], ndim: int) -> Iterator[tuple[Selector, Selector]]:
+        """Each index among the arguments' batches, with the part of a result that it covers."""
+        batch = self.batch_shape(values) if values else ()
+        batch = (1,) * (ndim - len(batch)) + batch
+        for index in np.ndindex(batch):
+            yield (
+                index,
+                tuple(i if n > 1 else slice(None) for i, n in zip(index, batch, strict=True)),
+            )
+
+    def positions(self, values: Sequence[Numbers], index: Selector) -> list[Selector]:
+        """Where each argument holds its value for a batch index, under broadcasting."""
+        positions = []
+        for value, axes in zip(values, self.variables.values(), strict=True):
+            batch = value.shape[: value.ndim - len(axes)]
+            own = index[len(index) - len(batch) :]
+            positions.append(tuple(i if n > 1 else 0 for i, n in zip(own, batch, strict=True)))
+        return positions
+
+    def process(self, values: Sequence[Numbers], index: Selector = ()) -> FiniteProcess:
+        """Raises ValueError where the values define no law."""
+        positions = self.positions(values, index)
+        cores = [value[position] for value, position in zip(values, positions, strict=True)]
+        keys = [np.trim_zeros(position, "f") if any(position) else () for position in positions]
+        parts = self.n_kernel_parts
+
+        def build() -> FiniteProcess:
+            names = list(self.variables)[parts:]
+            arguments = self.constants | dict(zip(names, cores[parts:], strict=True))
+            if self.kernel is not None:
+                name, kind = self.kernel
+                arguments[name] = self._kernels[tuple(keys[:parts])].get(
+                    cores[:parts],
+                    lambda: kind(*cores[:parts]) if kind else as_kernel(cores[0], name),
+                )
+            return self.frozen(**arguments)
+
+        return self._processes[tuple(keys)].get(cores, build)

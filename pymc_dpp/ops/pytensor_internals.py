@@ -1,0 +1,36 @@
+"""Every use of PyTensor's numba backend below its public interface."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pytensor.compile import optdb
+from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+
+def register_numba(op_type: type) -> Callable[[Callable[..., tuple[Any, str]]], None]:
+    """Register `form(op, node) -> (function, key)`. The disk cache follows the form's source."""
+
+    def register(form: Callable[..., tuple[Any, str]]) -> None:
+        source = Path(inspect.getfile(form)).read_bytes()
+
+        def keyed(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
+            function, key = form(op, node)
+            return function, hashlib.sha256(source + key.encode()).hexdigest()
+
+        register_funcify_and_cache_key(op_type)(keyed)
+
+    return register
+
+
+def rewrite_before_backends(rewriter: Any) -> None:
+    """Apply it before random variables are made in-place and handed to numba or JAX."""
+    optdb.register(rewriter.__name__, dfs_rewriter(rewriter), "numba", "jax", position=45)
+
+
+def jitted(function: Any) -> Any:
+    """The numba function inside a PyTensor function. It returns a tuple of the outputs."""
+    return function.vm.jit_fn

@@ -1,0 +1,47 @@
+"""Variables that are integrated out while their subset moves."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from pymc.blocking import PointType
+
+from pymc_dpp.finite.moves.posterior import Term
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
+
+
+class Dependants(ABC):
+    """They give the evidence for each subset, and are drawn afresh given the subset."""
+
+    variables: list[Any]
+    """The free variables."""
+    accounted: list[Any]
+    """The variables whose terms of the log-density the evidence and `log_excess` cover."""
+    names: list[str]
+    """The value variables that the evidence reads."""
+    exact: bool = True
+    """Whether `log_excess` is always zero."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Begin a chain."""
+
+    @abstractmethod
+    def evidence(self, point: PointType) -> Term:
+        """Read the point. The other methods refer to the last one read."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
+        """Values by name, with one row per subset."""
+
+    @abstractmethod
+    def to_normals(self, members: Ints, point: PointType) -> Floats:
+        """Coordinates in which `draw` is close to a standard normal."""
+
+    @abstractmethod
+    def from_normals(self, members: Ints, normals: Floats) -> tuple[dict[str, Numbers], float]:
+        """The values, and the log-density of `draw` in these coordinates over the normal's."""
+
+    def log_excess(self, point: PointType) -> float:
+        """The log of the accounted terms over those that the evidence stands for."""
+        return 0.0

@@ -1,0 +1,117 @@
+"""A `LinearRegression`, as its subset's step sees it."""
+
+from typing import Any
+
+import numpy as np
+from pymc.blocking import PointType
+from pymc.logprob.transforms import LogTransform
+from pytensor.graph.traversal import ancestors
+
+from pymc_dpp.distributions.regression_variables import GPriorRV, InterceptRV, ResponseRV, SigmaRV
+from pymc_dpp.finite.moves.posterior import Term
+from pymc_dpp.finite.regression import Design, Parameters, Regression
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
+from pymc_dpp.steps.dependants import Dependants
+from pymc_dpp.steps.reader import Reader
+from pymc_dpp.steps.terms import parameters_of
+
+
+def regressions_in(model: Any) -> list[list[Any]]:
+    """[coefficients, intercept, sigma, response] of each regression that has free variables."""
+    found = []
+    for response in model.observed_RVs:
+        if isinstance(response.owner.op, ResponseRV):
+            mu, noise = response.owner.op.dist_params(response.owner)
+            parts = [
+                _own_part(model, mu, GPriorRV),
+                _own_part(model, mu, InterceptRV),
+                _own_part(model, noise, SigmaRV),
+            ]
+            if None not in parts:
+                found.append([*parts, response])
+    whole = {variable for parts in found for variable in parts}
+    for variable in model.free_RVs:
+        if (
+            isinstance(variable.owner.op, GPriorRV | InterceptRV | SigmaRV)
+            and variable not in whole
+        ):
+            raise NotImplementedError(
+                f"`{variable.name}` cannot be sampled, since another part of its LinearRegression "
+                "was fixed or removed. Its intercept, sigma and coefficients must all be free, and "
+                "its response observed. For a model with other parts, use `SpikeAndSlab`."
+            )
+    return found
+
+
+def _own_part(model: Any, graph: Any, kind: type) -> Any:
+    parents = ancestors([graph], blockers=model.basic_RVs)
+    return next((v for v in parents if v in model.free_RVs and isinstance(v.owner.op, kind)), None)
+
+
+def _build(X: Floats, y: Floats) -> Regression:
+    return Regression(Design(X), y)
+
+
+class RegressionDependants(Dependants):
+    def __init__(self, model: Any, parts: list[Any]) -> None:
+        coefficients, intercept, sigma, response = self.accounted = parts
+        self.variables = [sigma, intercept, coefficients]
+        transforms = [model.rvs_to_transforms[variable] for variable in self.variables]
+        self._logged = isinstance(transforms[0], LogTransform)
+        if any(transforms[self._logged :]):
+            raise NotImplementedError(f"The transforms of `{response.name}` cannot be changed.")
+        self._keys = [model.rvs_to_values[variable].name for variable in self.variables]
+        _, X, _, g = parameters_of(model, coefficients)
+        self._read_data = Reader([X, model.rvs_to_values[response]], _build)
+        self._read_g = Reader([g], float)
+        self.names = self._read_data.names + self._read_g.names
+        self.reset()
+
+    def reset(self) -> None:
+        self._read_data.reset()
+        self._read_g.reset()
+        self._state: tuple[Regression, float, Term] | None = None
+
+    def evidence(self, point: PointType) -> Term:
+        regression, g = self._read_data(point), self._read_g(point)
+        if self._state is None or self._state[:2] != (regression, g):
+            if not 0 < g < np.inf:
+                raise ValueError(f"`g` must be positive, but it is {g:g}.")
+            self._state = regression, g, regression.evidence(g)
+        self._regression, self._g, term = self._state
+        self._freedom = term.power
+        return term
+
+    def _values(self, parameters: Parameters) -> dict[str, Numbers]:
+        sigma = np.log(parameters.sigma) if self._logged else parameters.sigma
+        return dict(zip(self._keys, (sigma, *parameters[1:]), strict=True))
+
+    def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
+        count = len(subsets.sizes)
+        variates = (
+            rng.chisquare(self._freedom, count),
+            rng.standard_normal(count),
+            rng.standard_normal(len(subsets.items)),
+        )
+        return self._values(self._regression.parameters(self._g, subsets, *variates))
+
+    def to_normals(self, members: Ints, point: PointType) -> Floats:
+        sigma, intercept, coefficients = (point[key] for key in self._keys)
+        chi_square, offset, normals = self._regression.variates(
+            self._g,
+            members,
+            float(np.exp(sigma) if self._logged else sigma),
+            float(intercept),
+            coefficients,
+        )
+        spread = np.sqrt(2 / self._freedom)
+        return np.concatenate([[np.log(chi_square / self._freedom) / spread, offset], normals])
+
+    def from_normals(self, members: Ints, normals: Floats) -> tuple[dict[str, Numbers], float]:
+        log_ratio = normals[:1] * np.sqrt(2 / self._freedom)
+        chi_square = self._freedom * np.exp(log_ratio)
+        parameters = self._regression.parameters(
+            self._g, Subsets.from_list([members]), chi_square, normals[1:2], normals[2:]
+        )
+        excess = (self._freedom * log_ratio[0] - chi_square[0] + normals[0] ** 2) / 2
+        return {key: rows[0, ...] for key, rows in self._values(parameters).items()}, excess
