@@ -41,12 +41,14 @@ def make_law(
 ) -> tuple[Law, list[Any], int | None]:
     """The law, the tensors that it leaves to the graph, and the present number of items."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
-    constants, tensors, axes = {}, {}, {}
+    constants: dict[str, Any] = {}
+    tensors: dict[str, Any] = {}
+    axes: dict[str, str] = {}
     varying_kernel: tuple[str, type[Kernel] | None] | None = None
     labelled: dict[str, pd.Index | None] = {}
     for name, value in arguments.items():
         if isinstance(value, list | tuple) and _holds_tensors(value):
-            value = pt.as_tensor(value)
+            value = _stacked(value)
         if isinstance(value, Kernel) and name not in _KERNELS:
             raise TypeError(f"`{name}` must be an array, not a kernel.")
         if isinstance(value, Kernel) and value.deferred is not None:
@@ -82,6 +84,10 @@ def _holds_tensors(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_tensors, value))
     return is_symbolic(value)
+
+
+def _stacked(value: Any) -> Any:
+    return pt.stack(list(map(_stacked, value))) if isinstance(value, list | tuple) else value
 
 
 def _is_batch(value: Any, name: str) -> bool:

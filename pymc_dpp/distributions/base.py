@@ -80,7 +80,7 @@ class SubsetDistribution(Discrete):
     @classmethod
     def _random_variable(cls, law: Law, *tensors: Any, size: Any = None, rng: Any = None) -> Any:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
-        op = cls.rv_type(law)  # type: ignore[misc]
+        op = cls.rv_type(law)
         return op(*tensors, size=size, rng=rng, return_next_rng=True)[1]
 
 

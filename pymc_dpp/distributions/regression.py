@@ -79,9 +79,9 @@ def LinearRegression(
     if dims is not None:
         if len(dims) != 1 or dims[0] not in model.dim_lengths:
             raise ValueError(f"`dims` must name one dimension of the model, the rows, not {dims}.")
-        rows["`dims`"] = coords_of(dims[0], model)
-        if len(rows["`dims`"]) != len(y):
-            raise ValueError(f"`dims` has {len(rows['`dims`'])} entries for {len(y)} rows.")
+        rows["`dims`"] = coords = coords_of(dims[0], model)
+        if len(coords) != len(y):
+            raise ValueError(f"`dims` has {len(coords)} entries for {len(y)} rows.")
     agreed_labels(rows)
     g = _checked_g(g, design)
     require_independent(subset, X=design, g=g)

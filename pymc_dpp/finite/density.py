@@ -1,6 +1,6 @@
 """The form that every law on subsets takes for scoring and for Markov chains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,18 +22,24 @@ class Density:
     include: Ints
     smallest: int
     largest: int
+    log_sizes: Floats = field(default_factory=lambda: np.empty(0))
+    """If not empty, a further log-weight for each size."""
+    steady: "Density | None" = None
+    """If typical subsets are singular to rounding, the same law in a better conditioned form."""
 
     def logp(self, subsets: Subsets) -> Floats:
-        sizes, owners = subsets.sizes, subsets.owners
+        sizes = subsets.sizes
         possible = (self.smallest <= sizes) & (sizes <= self.largest)
         if len(self.include):
             included = np.isin(subsets.items, self.include)
-            possible &= np.bincount(owners, included, len(sizes)) == len(self.include)
-        if not possible.all():  # an oversized subset would cost its size cubed, for nothing
-            sizes = sizes * possible
-            subsets = Subsets(subsets.items[possible[owners]], np.append(0, sizes.cumsum()))
-            owners = subsets.owners
-        weights = np.bincount(owners, self.log_weights[subsets.items], len(sizes))
-        logp = weights + self.minors.log_minors(subsets) - self.log_normaliser
-        logp[~possible] = -np.inf
+            possible &= np.bincount(subsets.owners, included, len(sizes)) == len(self.include)
+        subsets = subsets.take(possible)  # an oversized subset would cost its size cubed
+        scores = self.minors.log_minors(subsets) - self.log_normaliser
+        scores += np.bincount(subsets.owners, self.log_weights[subsets.items], len(scores))
+        if len(self.log_sizes):
+            scores += self.log_sizes[subsets.sizes]
+        logp = np.full(len(sizes), -np.inf)
+        logp[possible] = scores
+        if self.steady is not None and (lost := scores == -np.inf).any():
+            logp[np.flatnonzero(possible)[lost]] = self.steady.logp(subsets.take(lost))
         return logp

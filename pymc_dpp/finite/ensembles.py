@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.weighted import WeightedKernel
 from pymc_dpp.kernels.inputs import as_floats, item_labels, precision_of
@@ -49,14 +48,7 @@ class FrozenLEnsemble(FiniteProcess):
                 "yet large enough to matter at this scale. Bring the columns of its features, or "
                 "its eigenvalues, to closer sizes."
             )
-        self.density = Density(
-            weighted.item_weights(self.log_scale),
-            weighted.kernel.unit,
-            law.log_normaliser,
-            weighted.include,
-            given,
-            given + weighted.rank,
-        )
+        self.density = weighted.density(self.log_scale, law.log_normaliser, None)
 
     @property
     def scale(self) -> float:
@@ -83,14 +75,7 @@ class FrozenKDPP(FiniteProcess):
                 f"{given + weighted.rank}. Lower `k`, or add to the diagonal of `L`."
             )
         self.free_law = law = weighted.at_size(self.k - given)
-        self.density = Density(
-            weighted.item_weights(0.0),
-            weighted.kernel.unit,
-            law.log_normaliser,
-            weighted.include,
-            self.k,
-            self.k,
-        )
+        self.density = weighted.density(0.0, law.log_normaliser, self.k - given)
 
 
 class FrozenProjectionDPP(FrozenKDPP):

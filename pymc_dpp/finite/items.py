@@ -39,6 +39,7 @@ def as_items(value: Any, name: str, n_items: int, labels: pd.Index | None = None
 
 
 def _positions(wanted: Any, name: str, labels: pd.Index | None) -> Ints:
+    wanted = np.asarray(wanted).tolist()
     if labels is None:
         raise ValueError(f"`{name}` holds {wanted[0]!r}, but the items have no labels.")
     positions = labels.get_indexer(pd.Index(wanted))

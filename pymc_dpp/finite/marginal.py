@@ -53,7 +53,7 @@ class FrozenDPP(FiniteProcess):
         nugget = coins / (1 - coins)
         nugget[include] = 1.0
         smallest = len(include) + int((values == 1).sum())
-        largest = min(len(coins), np.count_nonzero(nugget) + len(values))
+        largest = min(len(coins), int(np.count_nonzero(nugget)) + len(values))
         log_normaliser = -np.log1p(-coins).sum()
         if smallest == largest:  # a projection
             odds, high = values, np.zeros(len(values), dtype=bool)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from pymc_dpp.finite.exact.spectral import draw_spectral
-from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Subsets, row_blocks
+from pymc_dpp.linalg.arrays import Floats, Subsets, row_blocks
 from pymc_dpp.linalg.polynomials import (
     count_probabilities,
     selection_probabilities,
@@ -60,8 +60,8 @@ class FixedSizeMixture:
 
     def __init__(self, spectrum: Spectrum, size: int) -> None:
         self.spectrum, self.size = spectrum, size
-        self._table, log_polynomial = selection_table(spectrum.log_values, size)
-        self.log_normaliser = spectrum.log_included + log_polynomial
+        self._table, log_polynomials = selection_table(spectrum.log_values, size)
+        self.log_normaliser = spectrum.log_included + log_polynomials[size]
 
     @cached_property
     def chances(self) -> Floats:
@@ -75,11 +75,6 @@ class FixedSizeMixture:
 
     def size_probabilities(self) -> Floats:
         return np.eye(1, self.size + 1, self.size)[0]
-
-
-def concatenate(parts: list[Subsets]) -> Subsets:
-    sizes = np.concatenate([[0], *(part.sizes for part in parts)])
-    return Subsets(np.concatenate([NO_ITEMS, *(part.items for part in parts)]), sizes.cumsum())
 
 
 def block_sizes(n_draws: int, n_items: int) -> list[int]:

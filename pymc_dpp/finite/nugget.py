@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from pymc_dpp.finite.mixture import Mixture, block_sizes, concatenate
+from pymc_dpp.finite.mixture import Mixture, block_sizes
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
 
 
@@ -48,7 +48,7 @@ class NuggetMixture:
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
         counts = block_sizes(n_draws, len(self.coins))
-        return concatenate(
+        return Subsets.join(
             [Subsets.from_indicators(self.draw_rows(rng, count, method)) for count in counts]
         )
 
@@ -59,7 +59,7 @@ class NuggetMixture:
     def likely_sizes(self) -> Ints:
         """An odd number of sizes that miss less than 1e-17 (Bernstein's inequality)."""
         chances = self.inclusion_probabilities()
-        reach = int(28 + 9 * np.sqrt(max(chances @ (1 - chances), 0.0)))
+        reach = int(28 + 9 * np.sqrt(abs(chances @ (1 - chances))))
         first = max(int(self.mean_size) - reach, 0)
         count = min(int(self.mean_size) + reach, len(chances)) + 1 - first
         return first + np.arange(count | 1)
@@ -101,7 +101,7 @@ class FixedSizeNuggetMixture:
             rows = rows[np.count_nonzero(rows, axis=1) == self.size][:n_draws]
             parts.append(Subsets.from_indicators(rows))
             n_draws -= len(rows)
-        return concatenate(parts)
+        return Subsets.join(parts)
 
     def shares(self) -> Iterator[tuple[complex, complex, Numbers, Numbers]]:
         """`around_circle`, with the weights whose real sums extract this size's coefficient."""

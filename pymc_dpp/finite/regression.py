@@ -32,7 +32,7 @@ class Design:
         """Of the centred XᵀX on these columns, or -inf if they are dependent."""
         if len(members) >= self.n_rows or not self.lengths[members].all():
             return -np.inf
-        unit = self.gram.log_minors(Subsets.from_list([members]))[0]
+        unit = self.gram.log_minors(Subsets.single(members))[0]
         return float(unit + 2 * np.log(self.lengths[members]).sum())
 
     def draw_prior(self, rng: np.random.Generator) -> Floats:
@@ -102,7 +102,7 @@ class Regression:
         fitted = np.linalg.solve(lower, self.correlations[members])
         unit = coefficients[members] * design.lengths[members] / self.length
         noise = sigma / self.length
-        chi_square = (1 - shrinkage * min(fitted @ fitted, 1.0)) / noise**2
+        chi_square = (1 - shrinkage * min(float(fitted @ fitted), 1.0)) / noise**2
         offset = (intercept + coefficients @ design.means - self.mean) * design.n_rows**0.5 / sigma
         return chi_square, offset, (lower.T @ unit - shrinkage * fitted) / (noise * shrinkage**0.5)
 

@@ -22,7 +22,7 @@ class Start:
         density = process.density
         subset = process.sample(random_seed=rng)
         for _ in range(500):
-            if density.logp(Subsets.from_list([subset]))[0] == -np.inf:
+            if density.logp(Subsets.single(subset))[0] == -np.inf:
                 subset = process.sample(random_seed=rng)
             elif all(meets(subset) for meets in self.requirements):
                 break

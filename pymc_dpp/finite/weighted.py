@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.items import as_items
 from pymc_dpp.finite.mixture import FixedSizeMixture, Mixture
 from pymc_dpp.finite.nugget import FixedSizeNuggetMixture, NuggetMixture
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.inputs import agreed_labels, as_floats, describe, item_labels
-from pymc_dpp.linalg.arrays import Floats, log_or_minus_inf, normalise_rows
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, log_or_minus_inf, normalise_rows
+from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.polynomials import selection_table
 from pymc_dpp.linalg.spectrum import Spectrum, weighted_spectrum
+
+_STEEP = np.log(1e11)
 
 
 class WeightedKernel:
@@ -45,11 +51,65 @@ class WeightedKernel:
         self.labels = agreed_labels({"`L`": self.labels, "`quality`": labels})
         return values
 
-    def item_weights(self, log_scale: float) -> Floats:
-        """Log-weights for a `Density`. Those of included items would only cancel."""
+    def density(self, log_scale: float, log_normaliser: float, size: int | None) -> Density:
+        """The law at a scale, with `size` free items or any number."""
+        given = len(self.include)
+        sizes = (given, given + self.rank) if size is None else (given + size, given + size)
+        flat = self._flattened(log_scale, size) if self.kernel.nugget is None else None
+        steady = Density(*flat, self.include, *sizes) if flat else None
         log_weights = self.log_weights + log_scale
+        log_weights[self.include] = 0.0  # theirs would only cancel
+        unit = self.kernel.unit
+        return Density(log_weights, unit, log_normaliser, self.include, *sizes, steady=steady)
+
+    def _flattened(
+        self, log_scale: float, size: int | None
+    ) -> tuple[Floats, UnitMatrix, float] | None:
+        """A better conditioned form, if typical subsets are nearly singular.
+
+        Their minors would drown in rounding. But an eigenvector whose odds of being chosen
+        exceed 1e8 is all but sure, so capping them there changes the law by about 1e-8.
+        """
+        logits = self.spectrum.log_values + log_scale
+        count = int((logits > -3).sum()) if size is None else size
+        if not count:
+            return None
+        edge = np.sort(logits)[-count]
+        if logits.max() - edge < _STEEP:
+            return None
+        even = np.where(self.kernel.log_diagonal > -np.inf, 0.0, -np.inf)
+        unit = np.sort(weighted_spectrum(self.kernel.factor, even, NO_ITEMS).log_values)
+        if unit[-1] - unit[-min(count + len(self.include), len(unit))] < _STEEP:
+            return None  # only the weights are steep, and they stay out of the minors
+        logits = logits.clip(max=np.log(1e8) + (edge if size else max(edge, 0.0)))
+        if size:
+            logits -= edge
+        own = np.zeros((self.kernel.n_items, len(self.include)))
+        own[self.include, np.arange(len(self.include))] = 1.0
+        kernel = LowRank(np.hstack([self.spectrum.vectors * np.exp(logits / 2), own]))
+        normaliser = selection_table(logits, size)[1][-1] if size else np.logaddexp(0, logits).sum()
+        return kernel.log_diagonal, kernel.unit, float(normaliser)
+
+    @cached_property
+    def given_any_size(self) -> Density:
+        """P(S | its size), for a k-DPP whose k is a variable."""
+        if self.kernel.unit.is_identity:
+            log_values, log_included = self.log_weights[self.log_weights > -np.inf], 0.0
+        else:
+            spectrum = self.spectrum if self.kernel.nugget is None else self._dense_spectrum()
+            log_values, log_included = spectrum.log_values, spectrum.log_included
+        log_weights = self.log_weights.copy()
         log_weights[self.include] = 0.0
-        return log_weights
+        given, rank = len(self.include), len(log_values)
+        log_sizes = np.pad(-selection_table(log_values, rank)[1], (given, 1))
+        unit = self.kernel.unit
+        return Density(
+            log_weights, unit, log_included, self.include, given, given + rank, log_sizes
+        )
+
+    def _dense_spectrum(self) -> Spectrum:
+        """Every size at once needs every eigenvalue."""
+        return as_kernel(self.kernel.to_dense(), "L").spectrum(self.log_weights, self.include)
 
     @cached_property
     def spectrum(self) -> Spectrum:

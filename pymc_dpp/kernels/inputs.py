@@ -34,7 +34,7 @@ def as_floats(value: Any, name: str, ndim: int | None = None) -> Floats:
         require_dense_fit(value.shape, name)
         value = value.toarray()
     try:
-        array = _numbers(value, name)
+        array = _numbers(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must hold real numbers only: {error}") from None
     if ndim is not None and array.ndim != ndim:
@@ -46,15 +46,18 @@ def as_floats(value: Any, name: str, ndim: int | None = None) -> Floats:
     return array
 
 
-def _numbers(value: Any, name: str) -> Floats:
+def _numbers(value: Any) -> Floats:
     if isinstance(value, pd.DataFrame | pd.Series):
-        table = pd.DataFrame(value).infer_objects()
-        for label, dtype in table.dtypes.items():
-            if dtype.kind not in "biuf" and len(table):
+        table = pd.DataFrame(value)
+        for index, (label, dtype) in enumerate(table.dtypes.items()):
+            if (
+                dtype.kind not in "biuf"
+                and table.iloc[:, index].infer_objects().dtype.kind not in "biuf"
+            ):
                 raise TypeError(f"column {label!r} has type {dtype}.")
         value = table.to_numpy(dtype=np.float64, na_value=np.nan).reshape(value.shape)
     elif isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     array = np.asarray(value)
     if array.dtype.kind not in "biufO":
         raise TypeError(f"its type is {array.dtype}.")

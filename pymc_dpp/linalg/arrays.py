@@ -26,6 +26,15 @@ class Subsets(NamedTuple):
         return cls(np.concatenate([NO_ITEMS, *subsets]), np.cumsum([0, *map(len, subsets)]))
 
     @classmethod
+    def single(cls, items: Ints) -> "Subsets":
+        return cls(items, np.array([0, len(items)]))
+
+    @classmethod
+    def join(cls, parts: list["Subsets"]) -> "Subsets":
+        sizes = np.concatenate([[0], *(part.sizes for part in parts)])
+        return cls(np.concatenate([NO_ITEMS, *(part.items for part in parts)]), sizes.cumsum())
+
+    @classmethod
     def from_indicators(cls, rows: Numbers) -> "Subsets":
         n_rows, n_items = rows.shape
         flat = np.flatnonzero(rows != 0)
@@ -39,6 +48,11 @@ class Subsets(NamedTuple):
     def owners(self) -> Ints:
         """The subset to which each entry of `items` belongs."""
         return np.arange(len(self.offsets) - 1).repeat(self.sizes)
+
+    def take(self, kept: Bools) -> "Subsets":
+        if kept.all():
+            return self
+        return Subsets(self.items[kept[self.owners]], np.append(0, self.sizes[kept].cumsum()))
 
     def to_list(self) -> list[Ints]:
         items, offsets = self.items, self.offsets.tolist()

@@ -34,7 +34,7 @@ class Bordered(NamedTuple):
     def log_minors(self, subsets: Subsets) -> Floats:
         used, positions = np.unique(subsets.items, return_inverse=True)
         if len(used) > _LARGEST_BLOCK and len(subsets.sizes) > 1:
-            singles = (Subsets.from_list([subset]) for subset in subsets.to_list())
+            singles = (Subsets.single(subset) for subset in subsets.to_list())
             return np.concatenate([self.log_minors(single) for single in singles])
         return _log_minors(self.block(used), len(used), positions, subsets.offsets)
 

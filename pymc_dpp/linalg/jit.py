@@ -44,3 +44,8 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
 def inner[F: Callable[..., Any]](function: F) -> F:
     """Compile a part of an inner loop: it cannot allocate, so it counts no references."""
     return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def routine[F: Callable[..., Any]](function: F) -> F:
+    """The same, for a part too long to be worth copying into each caller."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)

@@ -7,11 +7,11 @@ from pymc_dpp.linalg.jit import compiled
 
 
 @compiled
-def selection_table(log_values: Floats, count: int) -> tuple[Floats, float]:
+def selection_table(log_values: Floats, count: int) -> tuple[Floats, Floats]:
     """Describe the law on `count` of the values that is proportional to their product.
 
     Entry [j, n] is the chance to take value j when n are still to be taken from 0..j.
-    The second result is the log of the symmetric polynomial of degree `count`.
+    The second result holds the logs of the symmetric polynomials of degree 0 to `count`.
     """
     table = np.zeros((len(log_values), count + 1))
     log_sums = np.full(count + 1, -np.inf)
@@ -22,7 +22,7 @@ def selection_table(log_values: Floats, count: int) -> tuple[Floats, float]:
             odds = np.exp(-abs(taken - skipped))
             table[index, wanted] = (1.0 if taken > skipped else odds) / (1 + odds)
             log_sums[wanted] = max(taken, skipped) + np.log1p(odds)
-    return table, log_sums[count]
+    return table, log_sums
 
 
 @compiled

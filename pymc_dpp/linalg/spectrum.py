@@ -84,7 +84,7 @@ def _graded(factor: Floats, weights: Floats, include: Ints, precision: float) ->
         vectors[rows] = coordinates[:, given:] * weights[rows, None] / scales
         if len(axes) < factor.shape[1]:
             lost = np.square(factor[rows] - coordinates @ axes).sum(axis=1)
-            dropped += np.where(lost > max(noise, 1e-24), lost, 0.0) @ weights[rows] ** 2
+            dropped += float(np.where(lost > max(noise, 1e-24), lost, 0.0) @ weights[rows] ** 2)
     singular = scales
     if len(scales):
         triangle = scipy.linalg.cholesky(vectors.T @ vectors)

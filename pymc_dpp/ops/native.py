@@ -20,7 +20,8 @@ from pymc_dpp.ops.pytensor_internals import jitted
 
 def _frontier(output: Variable, argument: Variable) -> list[Variable]:
     """The largest array-valued parts of the graph that do not change with `argument`."""
-    moving, constant = {argument}, set()
+    moving = {argument}
+    constant: set[Variable] = set()
     for variable in general_toposort([output], lambda v: v.owner.inputs if v.owner else []):
         parents = variable.owner.inputs if variable.owner else []
         if any(parent in moving for parent in parents):

@@ -57,7 +57,7 @@ rewrite_before_backends(draw_subsets_on_host)
 class SubsetRV(HostRV):
     """Indicators drawn from a `Law`, or the law's starting points."""
 
-    __props__ = (*RandomVariable.__props__, "law", "starts")  # type: ignore[assignment]
+    __props__ = (*RandomVariable.__props__, "law", "starts")
 
     def __init__(self, law: Law, starts: bool = False, inplace: bool = False, **_: Any) -> None:
         self.law, self.starts = law, starts

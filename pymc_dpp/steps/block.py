@@ -1,7 +1,7 @@
 """A subset variable with all that hangs on it, as one block of a Gibbs sampler."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,28 +10,28 @@ from pymc.exceptions import SamplingError
 
 from pymc_dpp.finite.moves.posterior import Posterior
 from pymc_dpp.finite.moves.search import candidates
-from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
+from pymc_dpp.finite.moves.tuning import Tuner
+from pymc_dpp.linalg.arrays import Numbers, Subsets
 from pymc_dpp.ops.native import NativeCallback, NativeFunction
 from pymc_dpp.steps.correction import Correction
-from pymc_dpp.steps.dependants import Dependants
+from pymc_dpp.steps.dependants import Dependants, accounted_by, draw_one, variables_of
+from pymc_dpp.steps.random_size import free_size, with_size_of
 from pymc_dpp.steps.reader import Reader, as_list
-from pymc_dpp.steps.row import Row
 from pymc_dpp.steps.terms import depends_on, parameters_of, terms_on
 
-# The most work that tuning gives a draw, in about nanoseconds. Where other steps take turns,
-# slow mixing is more likely their doing, and more moves would not cure it.
-_BUDGET_ALONE, _BUDGET_SHARED = 3e6, 3e5
+# Work per draw, in about nanoseconds. Where other steps take turns, slow mixing is more likely
+# their doing, and more moves would not cure it.
+_BUDGET_ALONE, _BUDGET_SHARED, _EXPLORATION = 2e6, 5e5, 5e4
+
+type Draw = tuple[dict[str, Numbers], float, int, int]
+"""New values by name, the share of moves accepted, the size, and the number of moves."""
+
+type Row = tuple[int, ...]
+"""The index of one subset in a batch."""
 
 
 class ImpossibleStart(SamplingError, ValueError):
     """A chain would begin where the model has probability zero."""
-
-
-class Draw(NamedTuple):
-    values: dict[str, Numbers]
-    acceptance: float
-    size: int
-    moves: int
 
 
 class SubsetBlock:
@@ -40,12 +40,15 @@ class SubsetBlock:
     ) -> None:
         value = model.rvs_to_values[subset]
         self.name, self._law, self._moves = value.name, subset.owner.op.law, moves
-        self.dependants = dependants
+        self._dependants = dependants
         self._read_prior = Reader(parameters_of(model, subset), as_list)
-        own = [variable for dependant in dependants for variable in dependant.variables]
-        accounted = [variable for dependant in dependants for variable in dependant.accounted]
+        own, size = variables_of(dependants), free_size(model, subset)
+        self.variables = [subset, *own] if size is None else [subset, size, *own]
+        terms = terms_on(model, self.variables, but=[subset, *accounted_by(dependants)])
+        self._size_name = None if size is None else model.rvs_to_values[size].name
+        if size is not None:
+            terms = with_size_of(terms, model.rvs_to_values[size], value)
         own_values = [model.rvs_to_values[variable] for variable in own]
-        terms = terms_on(model, [subset, *own], but=[subset, *accounted])
         outer = [term for term in terms if depends_on(term, own_values)]
         inner = [term for term in terms if term not in outer]
         self._native = NativeFunction(pt.add(0.0, *inner), value) if inner else None
@@ -58,140 +61,122 @@ class SubsetBlock:
         self.reset(tune=0)
 
     def reset(self, tune: int) -> None:
-        for part in (self._read_prior, self._read_inputs, self._correction, *self.dependants):
-            if part is not None:
-                part.reset()
+        self._read_prior.reset()
+        self._read_inputs.reset()
+        if self._correction is not None:
+            self._correction.reset()
+        for dependant in self._dependants:
+            dependant.reset(tune)
         self._tune = tune
-        self._rows: dict[tuple[int, ...], Row] = {}
-        self._ahead: Iterator[Draw] = iter(())
+        self._tuners: dict[Row, Tuner] = {}
+        self._posteriors: dict[Row, Posterior] = {}
+        self._ahead: list[Draw] = []
         self._last = b""
 
     def advance(self, rng: np.random.Generator, point: PointType) -> Draw:
-        if not self._rows:
+        if not self._tuners:
             point = self._begin(rng, point)
         if not self._alone:
             return self._in_turn(rng, point)
         # Nothing else bears on this block, so one compiled call can make many draws ahead.
-        draw = next(self._ahead, None) if point[self.name].tobytes() == self._last else None
-        if draw is None:
-            self._ahead = self._many(rng, point)
-            draw = next(self._ahead)
-        self._last = draw.values[self.name].tobytes()
+        if not self._ahead or point[self.name].tobytes() != self._last:
+            self._ahead = self._many(rng, point)[::-1]
+        draw = self._ahead.pop()
+        self._last = draw[0][self.name].tobytes()
         return draw
 
-    def _posterior(self, point: PointType, index: tuple[int, ...]) -> Posterior:
-        prior = self._law.process(self._read_prior(point), index)
-        if index not in self._rows:
-            budget = _BUDGET_ALONE if self._alone else _BUDGET_SHARED
-            self._rows[index] = Row(prior, self._tune, self._moves, budget)
+    def _posterior(self, point: PointType, row: Row) -> Posterior:
+        """Its Gram matrices are kept for as long as the prior and the evidence stand still."""
+        prior = self._law.process(self._read_prior(point), row)
+        evidence = [dependant.evidence(point) for dependant in self._dependants]
         callback = None
         if self._native is not None:
-            inputs = self._read_inputs(point)
-            callback = NativeCallback(self._native, point[self.name], index, inputs)
-        evidence = [dependant.evidence(point) for dependant in self.dependants]
-        return self._rows[index].posterior(prior, evidence, callback)
+            callback = NativeCallback(self._native, point[self.name], row, self._read_inputs(point))
+        last = self._posteriors.get(row)
+        if last is not None and last.is_made_of(prior, evidence):
+            last.rebind(callback)
+        else:
+            any_size = self._size_name is not None
+            self._posteriors[row] = Posterior(prior, evidence, callback, any_size)
+        return self._posteriors[row]
 
-    def _many(self, rng: np.random.Generator, point: PointType) -> Iterator[Draw]:
-        posterior, tuner = self._posterior(point, ()), self._rows[()].tuner
-        plan, n_items = tuner.plan, len(point[self.name])
-        count = min(
-            tuner.room or 256, 1 + 2**17 // n_items, 1 + int(3e7 / (plan.moves * plan.cost))
-        )
+    def _many(self, rng: np.random.Generator, point: PointType) -> list[Draw]:
+        posterior, tuner = self._posterior(point, ()), self._tuners[()]
+        plan, looks, n_items = tuner.plan, tuner.looks_per_draw, len(point[self.name])
+        work = looks * plan.moves * plan.cost
+        count = min(tuner.room or 256, 1 + 2**17 // n_items, 1 + int(3e7 / work))
         members = np.flatnonzero(point[self.name])
-        subsets, acceptance = posterior.run(rng, members, plan, count, plan.moves)
-        tuner.record(subsets)
+        subsets, acceptance = posterior.run(rng, members, plan, count * looks, plan.moves)
+        tuner.record(subsets, count)
+        subsets = subsets.take(np.arange(count * looks) % looks == looks - 1)
         columns = {self.name: subsets.to_indicators(n_items)}
-        for dependant in self.dependants:
+        for dependant in self._dependants:
             columns |= dependant.draw(rng, subsets)
-        return _draws(columns, acceptance, subsets.sizes, plan.moves)
+        shares = acceptance.reshape(count, looks).mean(axis=1).tolist()
+        rows = [[rows[index, ...] for index in range(count)] for rows in columns.values()]
+        values = [dict(zip(columns, row, strict=True)) for row in zip(*rows, strict=True)]
+        sizes, moves = subsets.sizes.tolist(), [looks * plan.moves] * count
+        return list(zip(values, shares, sizes, moves, strict=True))
 
     def _in_turn(self, rng: np.random.Generator, point: PointType) -> Draw:
         indicators = point[self.name].copy()
         point = point | {self.name: indicators}
         acceptance, moves = 0.0, 0
-        for index, row in self._rows.items():
-            posterior, plan = self._posterior(point, index), row.tuner.plan
-            members = np.flatnonzero(indicators[index])
+        for row, tuner in self._tuners.items():
+            posterior, plan = self._posterior(point, row), tuner.plan
+            members = np.flatnonzero(indicators[row])
             if self._correction is None:
-                subsets, [share] = posterior.run(rng, members, plan, 1, plan.moves)
-                members = subsets.items
-                for dependant in self.dependants:
-                    point |= {
-                        key: rows[0, ...] for key, rows in dependant.draw(rng, subsets).items()
-                    }
+                (members, _), [share] = posterior.run(rng, members, plan, 1, plan.moves)
+                point |= draw_one(self._dependants, rng, members)
             else:
-                tuning = row.tuner.room is not None
                 point, members, share = self._correction.advance(
-                    rng, point, members, (posterior, plan), tuning
+                    rng, point, members, (posterior, plan), tuning=tuner.room > 0
                 )
-            indicators[index] = 0
-            indicators[index][members] = 1
-            row.tuner.record(Subsets(members, np.array([0, len(members)])))
-            acceptance, moves = acceptance + share / len(self._rows), moves + plan.moves
-        return Draw(point, acceptance, int(indicators.sum()), moves)
+            indicators[row] = 0
+            indicators[row][members] = 1
+            tuner.record(Subsets.single(members), 1)
+            acceptance, moves = acceptance + share / len(self._tuners), moves + plan.moves
+        size = indicators.sum()
+        if self._size_name is not None:
+            point[self._size_name] = np.asarray(size)
+        for dependant in self._dependants:
+            dependant.learn(point)
+        return point, acceptance, int(size), moves
 
     def _begin(self, rng: np.random.Generator, point: PointType) -> PointType:
-        """Refuse `initvals` of probability zero. Replace such a default start."""
+        """Refuse `initvals` of probability zero, and replace such a default start."""
         indicators = point[self.name].copy()
         point = point | {self.name: indicators}
-        rows = list(np.ndindex(indicators.shape[:-1]))
         if not np.isin(indicators, (0, 1)).all():
             raise ImpossibleStart(f"The `initvals` of `{self.name}` must hold 0s and 1s.")
-        posteriors = [self._posterior(point, index) for index in rows]
-        starts = [np.flatnonzero(indicators[index]) for index in rows]
-        allowed = all(p.allows(members) for p, members in zip(posteriors, starts, strict=True))
-        if allowed and (self._correction is None or self._correction.log_excess(point) > -np.inf):
-            return point
-        if not allowed and not all(map(self._law.start.was_offered, starts)):
+        starts = {row: np.flatnonzero(indicators[row]) for row in np.ndindex(indicators.shape[:-1])}
+        priors = {row: self._posterior(point, row).prior for row in starts}
+        budget = _BUDGET_ALONE if self._alone else _BUDGET_SHARED
+        exploration = _EXPLORATION * (self._alone and bool(self._dependants))
+        for row, prior in priors.items():
+            inclusion = prior.inclusion_probabilities()
+            self._tuners[row] = Tuner(inclusion, self._tune, self._moves, budget, exploration)
+
+        def allowed(subsets: dict[Row, Any]) -> bool:
+            return all(self._posterior(point, row).allows(subsets[row]) for row in subsets)
+
+        if allowed(starts):
+            if self._correction is None or self._correction.log_excess(point) > -np.inf:
+                return point
+        elif not all(map(self._law.start.was_offered, starts.values())):
             raise ImpossibleStart(
                 f"The `initvals` of `{self.name}` have probability zero in this model. Check its "
                 "size, `include` and `exclude`, any Potentials, and for dependent items."
             )
-        streams = [candidates(posterior.prior, rng, 20_000) for posterior in posteriors]
+        streams = [candidates(self._posteriors[row], rng, 20_000) for row in starts]
         for trial in zip(*streams, strict=True):
-            for index, members in zip(rows, trial, strict=True):
-                indicators[index] = 0
-                indicators[index][members] = 1
-            pairs = zip(rows, trial, strict=True)
-            if all(self._posterior(point, index).allows(members) for index, members in pairs):
-                if self._correction is None:
-                    return point
-                proposal = self._correction.propose(rng, point, trial[0])
-                if self._correction.log_excess(proposal) > -np.inf:
-                    return proposal
+            rows = Subsets.from_list(list(trial)).to_indicators(indicators.shape[-1])
+            indicators[...] = rows.reshape(indicators.shape)
+            if allowed(dict(zip(starts, trial, strict=True))):
+                found = point | draw_one(self._dependants, rng, trial[0])
+                if self._correction is None or self._correction.log_excess(found) > -np.inf:
+                    return found
         raise ImpossibleStart(
             f"No value of `{self.name}` was found that the model allows. If there is one, give it "
             "in `initvals`, or state the constraint with `include` and `exclude`."
         )
-
-
-def _draws(
-    columns: dict[str, Numbers], acceptance: Floats, sizes: Ints, moves: int
-) -> Iterator[Draw]:
-    for row, (share, size) in enumerate(zip(acceptance.tolist(), sizes.tolist(), strict=True)):
-        yield Draw({key: rows[row, ...] for key, rows in columns.items()}, share, size, moves)
-
-
-class FixedSubsetBlock:
-    """The dependants of a subset that is constant or observed, as after `pm.do`."""
-
-    def __init__(self, model: Any, subset: Any, dependants: Sequence[Dependants]) -> None:
-        self.dependants = dependants
-        self._read_members = Reader(model.replace_rvs_by_values([subset]), np.flatnonzero)
-        own = [variable for dependant in dependants for variable in dependant.variables]
-        accounted = [variable for dependant in dependants for variable in dependant.accounted]
-        self._correction = Correction(None, dependants, terms_on(model, own, but=accounted))
-
-    def reset(self, tune: int) -> None:
-        for part in (self._read_members, self._correction, *self.dependants):
-            part.reset()
-
-    def advance(self, rng: np.random.Generator, point: PointType) -> Draw:
-        members = self._read_members(point)
-        for dependant in self.dependants:
-            term = dependant.evidence(point)
-            singular = term.gram.log_minors(Subsets.from_list([members]))[0] == -np.inf
-            if singular or len(members) > term.largest:
-                raise ImpossibleStart("The fixed `subset` selects columns that are dependent.")
-        point, _, _ = self._correction.advance(rng, point, members, None, False)
-        return Draw(point, 0.0, len(members), 0)

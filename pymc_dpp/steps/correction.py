@@ -9,8 +9,8 @@ from pymc.blocking import PointType
 
 from pymc_dpp.finite.moves.posterior import Posterior
 from pymc_dpp.finite.moves.tuning import Plan
-from pymc_dpp.linalg.arrays import Ints, Subsets
-from pymc_dpp.steps.dependants import Dependants
+from pymc_dpp.linalg.arrays import Ints
+from pymc_dpp.steps.dependants import Dependants, draw_one
 from pymc_dpp.steps.reader import PointFunction
 
 _MOST_PROPOSALS = 50
@@ -39,13 +39,11 @@ class Correction:
         total += float(self._terms(point)) if self._terms else 0.0
         return total if total < np.inf else -np.inf
 
-    def propose(self, rng: np.random.Generator, point: PointType, members: Ints) -> PointType:
-        subsets, proposal = Subsets(members, np.array([0, len(members)])), dict(point)
+    def _propose(self, rng: np.random.Generator, point: PointType, members: Ints) -> PointType:
+        proposal = point | draw_one(self._dependants, rng, members)
         if self._name is not None:
             proposal[self._name] = np.zeros_like(point[self._name])
             proposal[self._name][members] = 1
-        for dependant in self._dependants:
-            proposal |= {key: rows[0, ...] for key, rows in dependant.draw(rng, subsets).items()}
         return proposal
 
     def advance(
@@ -68,7 +66,7 @@ class Correction:
                 length = run if rng.random() < 0.75 else int(run ** rng.random())
                 subsets, [share] = chain[0].run(rng, members, chain[1], 1, length)
                 proposed = subsets.items
-            proposal = self.propose(rng, point, proposed)
+            proposal = self._propose(rng, point, proposed)
             new_excess = self.log_excess(proposal)
             chance = np.exp(min(new_excess - excess, 0.0)) if new_excess > -np.inf else 0.0
             chances += chance / count

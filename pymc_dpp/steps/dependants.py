@@ -1,6 +1,7 @@
 """Variables that are integrated out while their subset moves."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class Dependants(ABC):
     """Whether `log_excess` is always zero."""
 
     @abstractmethod
-    def reset(self) -> None:
+    def reset(self, tune: int) -> None:
         """Begin a chain."""
 
     @abstractmethod
@@ -45,3 +46,25 @@ class Dependants(ABC):
     def log_excess(self, point: PointType) -> float:
         """The log of the accounted terms over those that the evidence stands for."""
         return 0.0
+
+    def learn(self, point: PointType) -> None:  # noqa: B027
+        """Take note of a draw."""
+
+
+def variables_of(dependants: Sequence[Dependants]) -> list[Any]:
+    return [variable for dependant in dependants for variable in dependant.variables]
+
+
+def accounted_by(dependants: Sequence[Dependants]) -> list[Any]:
+    return [variable for dependant in dependants for variable in dependant.accounted]
+
+
+def draw_one(
+    dependants: Sequence[Dependants], rng: np.random.Generator, members: Ints
+) -> dict[str, Numbers]:
+    subsets = Subsets.single(members)
+    return {
+        key: rows[0, ...]
+        for dependant in dependants
+        for key, rows in dependant.draw(rng, subsets).items()
+    }

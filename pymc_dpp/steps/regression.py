@@ -65,9 +65,9 @@ class RegressionDependants(Dependants):
         self._read_data = Reader([X, model.rvs_to_values[response]], _build)
         self._read_g = Reader([g], float)
         self.names = self._read_data.names + self._read_g.names
-        self.reset()
+        self.reset(tune=0)
 
-    def reset(self) -> None:
+    def reset(self, tune: int) -> None:
         self._read_data.reset()
         self._read_g.reset()
         self._state: tuple[Regression, float, Term] | None = None
@@ -111,7 +111,7 @@ class RegressionDependants(Dependants):
         log_ratio = normals[:1] * np.sqrt(2 / self._freedom)
         chi_square = self._freedom * np.exp(log_ratio)
         parameters = self._regression.parameters(
-            self._g, Subsets.from_list([members]), chi_square, normals[1:2], normals[2:]
+            self._g, Subsets.single(members), chi_square, normals[1:2], normals[2:]
         )
         excess = (self._freedom * log_ratio[0] - chi_square[0] + normals[0] ** 2) / 2
         return {key: rows[0, ...] for key, rows in self._values(parameters).items()}, excess

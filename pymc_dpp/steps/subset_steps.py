@@ -28,7 +28,7 @@ class SubsetStep(BlockedStep):
 
     fixed_size: ClassVar[bool]
     _state_class = StepMethodState
-    stats_dtypes_shapes = {  # noqa: RUF012
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
         "subset_acceptance": (np.float64, []),
         "subset_size": (np.int64, []),
         "subset_moves": (np.int64, []),
@@ -65,7 +65,8 @@ class SubsetStep(BlockedStep):
         if not variables:
             raise ValueError(f"The model has no variable for {type(self).__name__}.")
         with model:
-            self._blocks, moved = assemble(model, variables, moves and int(moves))
+            self._blocks = assemble(model, variables, moves and int(moves))
+        moved = [variable for block in self._blocks for variable in block.variables]
         for variable in moved:
             if self.fixed_size and subset_of(variable) is variable and not has_fixed_size(variable):
                 raise ValueError(
@@ -76,7 +77,7 @@ class SubsetStep(BlockedStep):
         self.rng = get_random_generator(rng)
 
     @classmethod
-    def competence(cls, var: Any, has_grad: bool) -> Competence:  # type: ignore[override]
+    def competence(cls, var: Any, has_grad: bool) -> Competence:
         subset = subset_of(var) if var.owner else None
         suits = subset is not None and has_fixed_size(subset) == cls.fixed_size
         return Competence.IDEAL if suits else Competence.INCOMPATIBLE
@@ -89,10 +90,9 @@ class SubsetStep(BlockedStep):
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         acceptance, size, moves = 0.0, 0, 0
         for block in self._blocks:
-            draw = block.advance(self.rng, point)
-            point = point | draw.values
-            acceptance += draw.acceptance * draw.moves
-            size, moves = size + draw.size, moves + draw.moves
+            values, share, members, tried = block.advance(self.rng, point)
+            point = point | values
+            acceptance, size, moves = acceptance + share * tried, size + members, moves + tried
         share = acceptance / moves if moves else 0.0
         return point, [{"subset_acceptance": share, "subset_size": size, "subset_moves": moves}]
 

@@ -6,6 +6,7 @@ from pymc_dpp.finite.exact.gram_schmidt import by_gram_schmidt
 from pymc_dpp.finite.exact.rejection import by_rejection
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.lanes import aligned, padded
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
 
@@ -23,7 +24,7 @@ def draw_spectral(
 ) -> Subsets:
     """`chances` has one column of independent chances, or is a `selection_table`."""
     if method == "auto":
-        method = cheaper_method(*spectrum.vectors.shape, mean_size)
+        method = cheaper_method(len(spectrum.vectors), spectrum.rank, mean_size)
     tables = spectrum.tables if method == "rejection" else _NO_TABLES
     return Subsets(*_draw(new_stream(rng), n_draws, chances, spectrum.vectors, tables))
 
@@ -35,7 +36,7 @@ def cheaper_method(n_items: int, rank: int, size: float) -> str:
     """
     if n_items == rank:
         size = min(size, n_items - size)
-    return "gram_schmidt" if n_items < 2 * size else "rejection"
+    return "gram_schmidt" if n_items < 1.25 * size else "rejection"
 
 
 @inner
@@ -97,10 +98,11 @@ def _draw(
         if flipped:
             _others(chosen[:size], rank, taken, chosen)
             count = rank - size
-        if len(space) <= count * (count + 2):
-            space = np.empty(count * (count + 2) + 1)
-        basis = space[: count * count].reshape(count, count)
-        row, coordinates = space[count * count :][:count], space[count * (count + 1) :]
+        width = padded(count)
+        if len(space) < width * (count + 2):
+            space = aligned(width * (count + 2))
+        basis = space[: count * width].reshape(count, width)
+        row, coordinates = space[count * width :][:count], space[(count + 1) * width :]
         if len(tables):
             by_rejection(stream, vectors, tables, chosen[:count], basis, row, coordinates, taken)
         else:

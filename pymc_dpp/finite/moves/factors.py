@@ -4,16 +4,21 @@ For each term, the k members span a space with an orthonormal basis. Every item 
 coordinates in that basis and its squared distance from the space, so the ratio for adding
 any item is at hand. Updates are orthogonal, so they stay accurate on collinear data, where
 updating an inverse does not. Each costs O(k n) on a pool of n items.
+
+Columns 0 to n - 1 are the items, and column n is the term's response. Column n + 1 + s holds
+the dual of the member in slot s, which is orthogonal to all other members. The same row
+operations keep all three up to date, and a dual's "distance" is minus its squared length.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.finite.moves.target import MINOR, Target
+from pymc_dpp.finite.moves.target import G_PRIOR, GAUSSIAN, MINOR, Target
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
-from pymc_dpp.linalg.jit import compiled, inner
-from pymc_dpp.linalg.minors import is_singular, rounding_level
+from pymc_dpp.linalg.jit import compiled, inner, routine
+from pymc_dpp.linalg.lanes import WIDTH, aligned, combine, load, padded, store
+from pymc_dpp.linalg.minors import rounding_level
 
 SIZE, UPDATES = 0, 1
 
@@ -23,106 +28,103 @@ class Factors(NamedTuple):
     """The number of members, and of updates since the last refactorisation."""
     members: Ints
     candidate: Ints
+    previous: Ints
     open_odds: Floats
     """The target's odds, but zero for members."""
     remainder: Floats
     """The log of the remainder at the members."""
 
     coordinates: Floats
-    """[term, axis, item]"""
-    duals: Floats
-    """[term, slot, axis]: orthogonal to every member but the one in that slot."""
+    """[term, axis, column]"""
     distances: Floats
-    """[term, item]: squared."""
+    """[term, column]: squared."""
     alignments: Floats
-    """[term, item]: the product of an item's residual with the response's residual."""
-    log_dets: Floats
+    """[term, column]: the product of an item's residual with the response's residual."""
 
     direction: Floats
     """[term, axis]: the unit vector that only the isolated member contributes."""
     along: Floats
-    """[term, item]: coordinates in that direction."""
-    scratch: Floats
+    """[term, column]: coordinates in that direction."""
+    ratios: Floats
     weights: Floats
     lu_work: Numbers
 
 
 @compiled
 def allocate(target: Target) -> Factors:
-    n_terms, width = len(target.kinds), len(target.odds)
-    capacity = min(len(target.pool), target.largest) + 1
+    n_terms, n_items = len(target.kinds), len(target.pool)
+    capacity = min(n_items, target.largest) + 1
+    width = padded(n_items + 2 + capacity)
     return Factors(
         np.zeros(2, np.int64),
         np.empty(capacity, np.int64),
         np.empty(capacity, np.int64),
-        np.empty(width),
+        np.empty(capacity, np.int64),
+        aligned(len(target.odds)),
         np.zeros(1),
-        np.empty((n_terms, capacity, width)),
-        np.empty((n_terms, capacity, capacity)),
-        np.empty((n_terms, width)),
-        np.empty((n_terms, width)),
-        np.empty(n_terms),
+        aligned(n_terms * capacity * width).reshape(n_terms, capacity, width),
+        aligned(n_terms * width).reshape(n_terms, width),
+        aligned(n_terms * width).reshape(n_terms, width),
         np.empty((n_terms, capacity)),
-        np.empty((n_terms, width)),
-        np.empty(width),
-        np.empty(width),
+        aligned(n_terms * width).reshape(n_terms, width),
+        aligned(len(target.odds)),
+        aligned(len(target.odds)),
         np.empty_like(target.bordered),
     )
 
 
 @inner
-def _combine(rows: Floats, weights: Floats, count: int, result: Floats) -> None:
-    for item in range(len(result)):
-        result[item] = 0.0
-    for axis in range(count):
-        weight = weights[axis]
-        for item in range(len(result)):
-            result[item] += weight * rows[axis, item]
+def find(items: Ints, item: int) -> int:
+    for index in range(len(items)):
+        if items[index] == item:
+            return index
+    return -1
 
 
 @inner
-def isolate(factors: Factors, slot: int) -> None:
+def _dual(target: Target, slot: int) -> int:
+    return len(target.pool) + 1 + slot
+
+
+@inner
+def isolate(target: Target, factors: Factors, slot: int) -> None:
     """Find what the span would lose without the member in `slot`."""
     size = factors.counts[SIZE]
-    for term in range(len(factors.log_dets)):
-        dual, direction = factors.duals[term, slot], factors.direction[term]
+    for term in range(len(target.kinds)):
+        coordinates, direction = factors.coordinates[term], factors.direction[term]
         length = 0.0
         for axis in range(size):
-            length += dual[axis] ** 2
+            direction[axis] = coordinates[axis, _dual(target, slot)]
+            length += direction[axis] ** 2
         scale = 1 / np.sqrt(length)
+        for start in range(0, _dual(target, size), WIDTH):
+            store(factors.along[term], start, scale * combine(coordinates, direction, size, start))
         for axis in range(size):
-            direction[axis] = dual[axis] * scale
-        _combine(factors.coordinates[term], direction, size, factors.along[term])
+            direction[axis] *= scale
 
 
 @inner
 def remove(target: Target, factors: Factors, slot: int) -> None:
     """Drop the isolated member, by a Householder reflection. The last member takes its slot."""
     last, item = factors.counts[SIZE] - 1, factors.members[slot]
-    mirror = factors.scratch
-    for term in range(len(factors.log_dets)):
-        coordinates, duals = factors.coordinates[term], factors.duals[term]
-        direction, along = factors.direction[term], factors.along[term]
-        sign = 1.0 if direction[last] >= 0 else -1.0
+    for term in range(len(target.kinds)):
+        coordinates, direction = factors.coordinates[term], factors.direction[term]
+        distances, alignments = factors.distances[term], factors.alignments[term]
+        sign, stride = 1.0 if direction[last] >= 0 else -1.0, coordinates.shape[1]
         stretch = 1 / (1 + abs(direction[last]))
-        response = along[len(target.pool)]
-        factors.log_dets[term] -= np.log(along[item] ** 2)
-        for other in range(len(along)):
-            factors.distances[term, other] += along[other] ** 2
-            factors.alignments[term, other] += along[other] * response
-            mirror[other] = (along[other] + sign * coordinates[last, other]) * stretch
-        for axis in range(last):
-            weight = direction[axis]
-            for other in range(len(along)):
-                coordinates[axis, other] -= weight * mirror[other]
-        for axis in range(last + 1):
-            duals[slot, axis] = duals[last, axis]
-        for member in range(last):
-            weight = sign * duals[member, last]
-            for axis in range(last + 1):
-                weight += direction[axis] * duals[member, axis]
+        response = factors.along[term, len(target.pool)]
+        for start in range(0, _dual(target, last + 1), WIDTH):
+            along = load(factors.along[term], start)
+            store(distances, start, load(distances, start) + along * along)
+            store(alignments, start, load(alignments, start) + along * response)
+            mirror = (along + sign * load(coordinates, last * stride + start)) * stretch
             for axis in range(last):
-                duals[member, axis] -= weight * stretch * direction[axis]
+                here = axis * stride + start
+                store(coordinates, here, load(coordinates, here) - direction[axis] * mirror)
+        vacated, moved = _dual(target, slot), _dual(target, last)
+        for axis in range(last):
+            coordinates[axis, vacated], coordinates[axis, moved] = coordinates[axis, moved], 0.0
+        distances[vacated], distances[moved] = distances[moved], 0.0
     factors.open_odds[item] = target.odds[item]
     factors.members[slot] = factors.members[last]
     factors.counts[SIZE] = last
@@ -132,44 +134,45 @@ def remove(target: Target, factors: Factors, slot: int) -> None:
 @inner
 def insert(target: Target, factors: Factors, item: int) -> None:
     """Append a member, by one step of Cholesky's method."""
-    size, spanned = factors.counts[SIZE], factors.scratch
-    for term in range(len(factors.log_dets)):
-        coordinates, duals = factors.coordinates[term], factors.duals[term]
-        gram_row, own = target.grams[term, item], factors.direction[term]
-        distance = max(factors.distances[term, item], rounding_level(0))
-        scale = 1 / np.sqrt(distance)
-        factors.log_dets[term] += np.log(distance)
+    size, n_items = factors.counts[SIZE], len(target.pool)
+    dual = _dual(target, size)
+    for term in range(len(target.kinds)):
+        coordinates, own = factors.coordinates[term], factors.direction[term]
+        distances, alignments = factors.distances[term], factors.alignments[term]
+        gram_row, new_row = target.grams[term, item], coordinates[size]
+        scale = 1 / np.sqrt(max(distances[item], rounding_level(0)))
+        response = alignments[item] * scale
         for axis in range(size):
             own[axis] = coordinates[axis, item]
-        _combine(coordinates, own, size, spanned)
-        response = (gram_row[len(target.pool)] - spanned[len(target.pool)]) * scale
-        for other in range(len(spanned)):
-            coordinate = (gram_row[other] - spanned[other]) * scale
-            coordinates[size, other] = coordinate
-            factors.distances[term, other] -= coordinate**2
-            factors.alignments[term, other] -= coordinate * response
-        for member in range(size):
-            overlap = 0.0
+        if dual % WIDTH == 0:  # these lanes come into use only now
+            store(distances, dual, 0.0)
             for axis in range(size):
-                overlap += duals[member, axis] * own[axis]
-            duals[member, size], duals[size, member] = -overlap * scale, 0.0
-        duals[size, size] = scale
+                store(coordinates[axis], dual, 0.0)
+        for start in range(0, dual + 1, WIDTH):
+            new = combine(coordinates, own, size, start) * -scale
+            if start <= n_items:
+                new += load(gram_row, start) * scale
+                store(alignments, start, load(alignments, start) - new * response)
+            store(new_row, start, new)
+            store(distances, start, load(distances, start) - new * new)
+        new_row[dual], distances[dual] = scale, -(scale**2)
     factors.open_odds[item] = 0.0
     factors.members[size] = item
     factors.counts[SIZE] = size + 1
     factors.counts[UPDATES] += 1
 
 
-@inner
+@routine
 def refactor(target: Target, factors: Factors, members: Ints) -> None:
     """Start again from nothing, which clears the rounding errors of past updates."""
+    n_items = len(target.pool)
     for item in range(len(target.odds)):
         factors.open_odds[item] = target.odds[item]
-    for term in range(len(factors.log_dets)):
-        factors.log_dets[term] = 0.0
-        for item in range(len(target.odds)):
-            factors.distances[term, item] = 1.0
-            factors.alignments[term, item] = target.grams[term, len(target.pool), item]
+    for term in range(len(target.kinds)):
+        for column in range(factors.distances.shape[1]):
+            factors.distances[term, column] = column <= n_items
+            response = target.grams[term, n_items, column] if column < n_items else 0.0
+            factors.alignments[term, column] = response
     factors.counts[SIZE] = 0
     for item in members:
         insert(target, factors, item)
@@ -179,22 +182,27 @@ def refactor(target: Target, factors: Factors, members: Ints) -> None:
 @inner
 def any_singular(target: Target, factors: Factors) -> bool:
     """A little stricter than `logp`, so that rounding never sets the two at odds."""
-    size = factors.counts[SIZE]
-    for term in range(len(factors.log_dets)):
-        tolerance = 1.01 * target.tolerances[term] + rounding_level(size)
-        if is_singular(factors.duals[term], size, tolerance):
-            return True
-    return False
+    size, singular = factors.counts[SIZE], False
+    for term in range(len(target.kinds)):
+        bound = -1 / (1.01 * target.tolerances[term] + 2 * rounding_level(size))
+        for slot in range(size):
+            singular |= not factors.distances[term, _dual(target, slot)] > bound
+    return singular
 
 
 @inner
-def log_terms(target: Target, factors: Factors) -> float:
-    """The log of the product of the terms, up to a constant."""
-    total = 0.0
-    for term in range(len(factors.log_dets)):
+def log_gain(target: Target, factors: Factors, item: int) -> float:
+    """The log of the factor by which an item's joining multiplies the odds and terms."""
+    gain = np.log(target.odds[item])
+    for term in range(len(target.kinds)):
+        distance = max(factors.distances[term, item], rounding_level(0))
+        explained = factors.alignments[term, item] ** 2 / distance
         if target.kinds[term] == MINOR:
-            total += factors.log_dets[term]
-        else:
-            unexplained = max(factors.distances[term, len(target.pool)], 0.0)
-            total -= target.powers[term] / 2 * np.log(target.floors[term] + unexplained)
-    return total
+            gain += np.log(distance)
+        elif target.kinds[term] == GAUSSIAN:
+            gain += (explained - np.log(distance)) / 2
+        elif target.kinds[term] == G_PRIOR:
+            before, floor = max(factors.distances[term, len(target.pool)], 0.0), target.floors[term]
+            after = max(before - explained, 0.0)
+            gain += target.powers[term] / 2 * np.log((floor + before) / (floor + after))
+    return gain

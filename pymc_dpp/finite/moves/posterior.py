@@ -1,17 +1,20 @@
 """A prior on subsets times the evidence for them, and the chain that explores it."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import logit
 
+from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.finite.moves.run import remainder_at, run_moves
 from pymc_dpp.finite.moves.target import FAILED, MINOR, Target
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
 from pymc_dpp.linalg.bordered import Bordered
+from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.linalg.stream import new_stream
 
@@ -41,13 +44,21 @@ class Callback(Protocol):
 
 
 class Posterior:
-    """The target on all items."""
+    """The target on all items. With `any_size`, the prior is a k-DPP whose k moves too."""
 
     def __init__(
-        self, prior: FiniteProcess, evidence: Sequence[Term] = (), callback: Callback | None = None
+        self,
+        prior: FiniteProcess,
+        evidence: Sequence[Term] = (),
+        callback: Callback | None = None,
+        any_size: bool = False,
     ) -> None:
         self.prior, self.evidence, self.callback = prior, evidence, callback
-        self.density = density = prior.density
+        density = prior.density.steady or prior.density
+        if any_size:
+            assert isinstance(prior, FrozenKDPP)
+            density = prior.weighted.given_any_size
+        self.density = density
         self.terms = list(evidence)
         log_odds = density.log_weights
         self.shifts = np.zeros_like(log_odds)
@@ -64,7 +75,7 @@ class Posterior:
         self.largest = min([density.largest, *(term.largest for term in evidence)])
         self.free = self.log_odds > -np.inf
         self.free[density.include] = False
-        fixed_size = density.smallest == density.largest
+        fixed_size = density.smallest == self.largest
         if fixed_size and (wanted := self.largest - len(density.include)) > 0:
             # A common factor then changes nothing, so pick one that cannot overflow.
             centre = np.sort(np.where(self.free, self.log_odds, -np.inf))[-wanted]
@@ -74,6 +85,9 @@ class Posterior:
         else:  # single swaps need not connect the bases that two kernels have in common
             self.jump_share = 0.02 if evidence and density.smallest > len(density.include) else 0.0
         self._whole: tuple[Plan, Target] | None = None
+
+    def is_made_of(self, prior: FiniteProcess, evidence: Sequence[Term]) -> bool:
+        return prior is self.prior and all(map(operator.is_, evidence, self.evidence))
 
     def rebind(self, callback: Callback | None) -> None:
         """Keep the Gram matrices when only the rest of the model has moved."""
@@ -86,7 +100,7 @@ class Posterior:
             )
 
     def allows(self, members: Ints) -> bool:
-        subsets = Subsets.from_list([members])
+        subsets = Subsets.single(members)
         if len(members) > self.largest or (self.log_odds[members] == -np.inf).any():
             return False
         if self.density.logp(subsets)[0] == -np.inf:
@@ -130,14 +144,16 @@ class Posterior:
         visitors = plan.cumulative_rates.searchsorted(
             np.sort(rng.random(rng.poisson(total))) * total
         )
-        pool = np.union1d(members, visitors)
-        pool = np.append(self.density.include, pool[self.free[pool]])
+        pool = np.sort(np.append(members, visitors))
+        wanted = self.free[pool]
+        wanted[1:] &= pool[1:] != pool[:-1]
+        pool = np.append(self.density.include, pool[wanted])
         chances = -np.expm1(-plan.pool_rates[pool])
         return self._on_pool(pool, np.ones(len(pool)), chances)
 
     def _on_pool(self, pool: Ints, favour: Floats, chances: Floats | float) -> Target:
         n_items, terms = len(pool), self.terms
-        width = (n_items + 16) // 16 * 16  # whole vectors, with a column for the response
+        width = (n_items // WIDTH + 1) * WIDTH  # whole lanes, with a column for the response
         odds, grams = np.zeros(width), np.zeros((len(terms), n_items + 1, width))
         odds[:n_items] = np.exp(self.log_odds[pool].clip(-300, 300)) / chances
         for gram, term in zip(grams, terms, strict=True):
@@ -149,6 +165,7 @@ class Posterior:
             n_forced=len(self.density.include),
             smallest=int(self.density.smallest),
             largest=int(self.largest),
+            log_sizes=self.density.log_sizes,
             odds=odds,
             favour=favour / favour.sum(),
             kinds=np.array([term.kind for term in terms], dtype=np.int64),

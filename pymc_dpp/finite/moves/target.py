@@ -13,15 +13,17 @@ from numba.extending import intrinsic
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
 from pymc_dpp.linalg.bordered import log_bordered_minor
-from pymc_dpp.linalg.jit import inner
+from pymc_dpp.linalg.jit import inner, routine
 
 MINOR = 0
 """The term det G_S."""
 G_PRIOR = 1
 """The term (floor + 1 - R²_S)^(-power / 2), where R² is that of the response on S."""
+GAUSSIAN = 2
+"""The term det(G_S)^(-1/2) exp(bᵀ G_S⁻¹ b / 2), where b is the response on S."""
 
-ADDRESS, FAILED = 0, 1
-"""Entries of `Target.callback`: the function to call with that table, and its error flag."""
+FAILED = 1
+"""`Target.callback` starts with the address of a function of that table, then its error flag."""
 
 
 class Target(NamedTuple):
@@ -30,6 +32,8 @@ class Target(NamedTuple):
     n_forced: int
     smallest: int
     largest: int
+    log_sizes: Floats
+    """If not empty, a log-weight for each size."""
     odds: Floats
     """Padded with zeros to the width of `grams`."""
     favour: Floats
@@ -63,11 +67,16 @@ def _call(typing_context: Any, table: Any) -> Any:
 
 
 @inner
+def log_size_weight(target: Target, size: int) -> float:
+    return target.log_sizes[size] if len(target.log_sizes) else 0.0
+
+
+@inner
 def has_remainder(target: Target) -> bool:
     return len(target.bordered) > 0 or len(target.callback) > 0
 
 
-@inner
+@routine
 def log_remainder(target: Target, members: Ints, work: Numbers) -> float:
     total = 0.0
     if len(target.bordered):

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.fft
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 
 _LARGEST_WHOLE_POOL = 400
-_LAGS = 8
+_MOST_WATCHED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Plan:
 
     @cached_property
     def pool_size(self) -> int:
-        wanted = int(100 + 2 * self.typical_size)
+        wanted = int(128 + 2 * self.typical_size)
         whole = len(self.favour) <= max(_LARGEST_WHOLE_POOL, 2 * wanted)
         return len(self.favour) if whole else wanted
 
@@ -36,73 +37,92 @@ class Plan:
     @property
     def cost(self) -> float:
         """The work of a move, in about nanoseconds."""
-        return 100 + self.pool_size * (1 + self.typical_size / 4)
+        return 100 + self.pool_size * (1 + self.typical_size / 8)
 
     @property
     def moves_per_pool(self) -> int:
-        return 2 * self.pool_size
+        return 3 * self.pool_size
 
 
 class Tuner:
-    """Adapts a `Plan` in windows that double in length."""
+    """Adapts a `Plan` in windows that double in length.
+
+    `budget` is the most work for a draw, and `exploration` the least for a draw of an early
+    window: a short run may never meet a second mode, and would mistake that for fast mixing.
+    """
 
     def __init__(
-        self, prior_inclusion: Floats, size: int, tune: int, moves: int | None, budget: float
+        self, inclusion: Floats, tune: int, moves: int | None, budget: float, exploration: float
     ) -> None:
-        self._base = (_shares(prior_inclusion) + 1 / len(prior_inclusion)) / 2
-        self._fixed_moves, self._budget = moves, budget
-        self.plan = Plan(moves or 8 * (size + 2), self._base, size)
-        self._remaining = tune
-        self._window: list[Ints] = []
-        self._length = min(max(tune // 31, 16), tune)
+        self._base = (_shares(inclusion) + 1 / len(inclusion)) / 2
+        self._fixed, self._budget, self._exploration = moves is not None, budget, exploration
+        size = float(inclusion.sum())
+        self.plan = Plan(moves or int(8 * (size + 2)), self._base, size)
+        self._remaining, self._length = tune, min(max(tune // 31, 16), tune)
+        self._window: list[Subsets] = []
+        self._filled, self._slowest = 0, 0.0
 
     @property
-    def room(self) -> int | None:
-        """The draws until the plan may next change, or None once it is final."""
-        return self._length - len(self._window) if self._remaining else None
+    def room(self) -> int:
+        """The draws until the plan may next change, or 0 once it is final."""
+        return self._length - self._filled
 
-    def record(self, draws: Subsets) -> None:
+    @property
+    def looks_per_draw(self) -> int:
+        """Runs of `plan.moves` moves to make for each draw. `record` takes them all."""
+        if self._fixed or self._length == self._remaining or self.plan.pool_rates is not None:
+            return 1
+        return int(np.clip(self._exploration / (self.plan.moves * self.plan.cost), 1, 8))
+
+    def record(self, looks: Subsets, n_draws: int) -> None:
         if not self._remaining:
             return
-        self._window += draws.to_list()
-        if len(self._window) < self._length:
-            return
-        self._remaining -= self._length
-        self._adapt(Subsets.from_list(self._window))
-        self._window = []
-        self._length = 2 * self._length if self._remaining >= 6 * self._length else self._remaining
+        self._window.append(looks)
+        self._filled += n_draws
+        if not self.room:
+            self._remaining -= self._length
+            self._adapt(Subsets.join(self._window))
+            doubled = 2 * self._length
+            self._length = doubled if self._remaining >= 2.5 * doubled else self._remaining
+            self._window, self._filled = [], 0
 
     def _adapt(self, window: Subsets) -> None:
-        n_draws = len(window.sizes)
-        frequencies = np.bincount(window.items, minlength=len(self._base)) / n_draws
-        favour = (self._base + _shares(frequencies)) / 2 if len(window.items) else self._base
-        plan = Plan(self.plan.moves, favour, float(window.sizes.mean()))
-        if self._fixed_moves is None:
-            moves = self.plan.moves * _relaxation_time(window, frequencies)
-            moves *= 0.9 if not self._remaining else 0.4
+        counts = np.bincount(window.items, minlength=len(self._base))
+        plan = Plan(self.plan.moves, (self._base + 3 * _shares(counts)) / 4, window.sizes.mean())
+        if not self._fixed:
+            # A window spent in one mode looks fast, so the estimate may fall only slowly.
+            relaxation = plan.moves * _relaxation_time(window, counts)
+            self._slowest = max(relaxation, 0.6 * self._slowest)
             fewest = 2 + plan.typical_size
-            most = max(self._budget / plan.cost, 4 * fewest)
-            plan = replace(plan, moves=int(np.clip(moves, fewest, most)))
+            moves = min(0.8 * self._slowest, max(self._budget / plan.cost, 4 * fewest))
+            plan = replace(plan, moves=int(max(moves / 2.5 if self._remaining else moves, fewest)))
         self.plan = plan
 
 
-def _shares(weights: Floats) -> Floats:
+def _shares(weights: Floats | Ints) -> Floats:
     return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
 
 
-def _relaxation_time(window: Subsets, frequencies: Floats) -> float:
-    """In draws, for the slowest of the size and the items that were often both in and out."""
-    n_draws = len(window.sizes)
-    varying = np.flatnonzero(np.minimum(frequencies, 1 - frequencies) * n_draws >= 4)
-    series = np.zeros((n_draws, len(varying) + 1))
-    watched = np.isin(window.items, varying)
-    series[window.owners[watched], varying.searchsorted(window.items[watched])] = 1.0
-    series[:, -1] = window.sizes
-    series -= series.mean(axis=0)
-    series = series[:, series.any(axis=0)]
-    if not series.size:
-        return 2.5
-    lags = range(1, min(_LAGS, n_draws // 4) + 1)
-    covariances = sum((series[lag:] * series[:-lag]).sum(axis=0) for lag in lags)
-    time = max(float(np.max(1 + 2 * covariances / (series**2).sum(axis=0))), 1.1)
-    return 1 / np.arctanh(1 / time)
+def _relaxation_time(window: Subsets, counts: Ints) -> float:
+    """In looks, for the slowest of the size and the items that were often both in and out.
+
+    At m moves a draw, a chain that relaxes in t moves gives an ESS of tanh(m / t) a draw.
+    """
+    n_looks = len(window.sizes)
+    rarer = np.minimum(counts, n_looks - counts)
+    watched = np.flatnonzero(rarer >= max(4, n_looks / 200))
+    watched = np.sort(watched[np.argsort(-rarer[watched], kind="stable")[:_MOST_WATCHED]])
+    series = np.zeros((len(watched) + 1, n_looks))
+    seen = np.isin(window.items, watched)
+    series[watched.searchsorted(window.items[seen]), window.owners[seen]] = 1.0
+    series[-1] = window.sizes
+    series -= series.mean(axis=1, keepdims=True)
+    series = series[series.any(axis=1)]
+    if not len(series):  # stuck, or rightly constant: either way more moves tell more
+        return 4.0
+    length = scipy.fft.next_fast_len(n_looks + n_looks // 2, real=True)
+    covariances = scipy.fft.irfft(np.abs(scipy.fft.rfft(series, length)) ** 2, length)
+    pairs = covariances[:, : max(n_looks // 8, 1) * 2].reshape(len(series), -1, 2).sum(axis=2)
+    sums = np.minimum.accumulate(pairs.clip(min=0.0), axis=1).sum(axis=1)  # Geyer 1992
+    time = max(float(np.max(2 * sums / covariances[:, 0] - 1)), 1.1)
+    return float(1 / np.arctanh(1 / time))
