@@ -2,7 +2,8 @@
 
 from pymc_dpp import kernels
 from pymc_dpp.distributions.regression import LinearRegression
-from pymc_dpp.distributions.subsets import DPP, KDPP, LEnsemble, ProjectionDPP
+from pymc_dpp.distributions.slab import SpikeAndSlab
+from pymc_dpp.distributions.subsets import DPP, KDPP, ExtendedLEnsemble, LEnsemble, ProjectionDPP
 from pymc_dpp.finite.items import to_indicators
 from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
 
@@ -11,9 +12,11 @@ __all__ = [
     "KDPP",
     "AddDeleteSwap",
     "BasisExchange",
+    "ExtendedLEnsemble",
     "LEnsemble",
     "LinearRegression",
     "ProjectionDPP",
+    "SpikeAndSlab",
     "kernels",
     "to_indicators",
 ]

@@ -7,7 +7,7 @@ from scipy.stats import ortho_group
 
 import pymc_dpp as dpp
 from pymc_dpp.kernels import LowRank, Spectral
-from tests.oracles import ensemble_law, marginal_law
+from tests.oracles import all_subsets, descents_law, ensemble_law, extended_law, marginal_law
 
 
 class Case(NamedTuple):
@@ -55,7 +55,55 @@ COINS = np.array([0.1, 0.3, 0, 0.2, 0.1, 0.4])
 SURE = np.diag([1.0, 0, 0, 0, 0, 0])
 SURE[1:, 1:] = with_spectrum([0.2, 0.5, 0.7, 0, 0.9], ortho_group.rvs(5, random_state=1))
 
+TWIST = np.triu(np.arange(36).reshape(6, 6) % 5 - 2, 1) / 2
+SKEW = TWIST - TWIST.T
+COMPLEX = (FEATURES + 1j * FEATURES[::-1, ::-1]) @ (FEATURES + 1j * FEATURES[::-1, ::-1]).conj().T
+CIRCULANT = 0.5 * np.eye(3) + 1j * np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]]) / np.sqrt(12)
+SIMILAR = (
+    np.arange(1.0, 7)[:, None] ** 2
+    * with_spectrum([0, 0.3, 0.5, 0.6, 1, 1])
+    / np.arange(1.0, 7) ** 2
+)
+POINTS = np.array([0, 0.25, 0.5, 1.5, 1.5, 3])
+DISTANCES = np.abs(POINTS[:, None] - POINTS)
+LINE = np.vander(POINTS, 2)
+
+
+def extended(L, basis, k=None, dense=None):
+    law = extended_law(L if dense is None else dense, basis, k)
+    return Case(dpp.ExtendedLEnsemble, {"L": L, "basis": basis, "k": k}, law)
+
+
+def complex_ensemble(k=None):
+    weights = [
+        np.linalg.det(COMPLEX[np.ix_(subset, subset)]).real
+        * (k in (None, len(subset)))
+        * (len(subset) <= 3)
+        for subset in all_subsets(6)
+    ]
+    distribution, options = (dpp.LEnsemble, {}) if k is None else (dpp.KDPP, {"k": k})
+    return Case(distribution, {"L": COMPLEX, **options}, np.array(weights) / sum(weights))
+
+
 CASES = {
+    "general L": ensemble(np.eye(6) + SKEW),
+    "general L skew": ensemble(SKEW),
+    "general L skew conditioned": ensemble(SKEW, **CONDITIONS),
+    "general L graded": ensemble(FULL + SKEW, quality=GRADED),
+    "general L triangular": ensemble(np.triu(3 * np.ones((6, 6))) - 2 * np.eye(6)),
+    "general L complex": complex_ensemble(),
+    "general k": ensemble(FULL + SKEW, k=3, quality=QUALITY, **CONDITIONS),
+    "general k skew at 1e8": ensemble(SKEW * 1e8, SKEW, k=2),
+    "general k complex": complex_ensemble(k=3),
+    "general K complex": marginal(CIRCULANT),
+    "general K": marginal(np.linalg.solve(np.eye(6) + FULL + SKEW, FULL + SKEW)),
+    "general K with 0 and 1": marginal(SIMILAR),
+    "general K descents": Case(dpp.DPP, {"K": dpp.kernels.descents(5, base=3)}, descents_law(5, 3)),
+    "extended": extended(-DISTANCES, np.ones((6, 1))),
+    "extended at 1e-8": extended(-DISTANCES * 2.0**-27, np.ones((6, 1)), k=3),
+    "extended cubic": extended(DISTANCES**3, LINE, k=4),
+    "extended basis alone": extended(DISTANCES**3, LINE, k=2),
+    "extended low rank": extended(LowRank(FEATURES), LINE, dense=GRAM),
     "L": ensemble(FULL),
     "L scaled": ensemble(FULL, scale=0.3, quality=QUALITY),
     "L conditioned": ensemble(FULL, quality=QUALITY, **CONDITIONS),

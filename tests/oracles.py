@@ -8,6 +8,7 @@ from fractions import Fraction
 import arviz as az
 import numpy as np
 import pymc as pm
+from numpy.testing import assert_allclose
 from scipy import stats
 
 
@@ -54,6 +55,21 @@ def ensemble_law(L, *, k=None, scale=1, quality=None, include=(), exclude=()):
     return np.array([float(weight / total) for weight in weights])
 
 
+def extended_law(L, basis, k=None):
+    n_items, width = basis.shape
+    matrix = rational(np.block([[L, basis], [basis.T, np.zeros((width, width))]]))
+    weights = []
+    for subset in all_subsets(n_items):
+        rows = np.append(subset, n_items + np.arange(width))
+        weights.append(exact_det(matrix[np.ix_(rows, rows)]) * (k in (None, len(subset))))
+    return np.array([float(weight / sum(weights)) for weight in weights])
+
+
+def descents_law(n, base):
+    digits = np.array(list(np.ndindex((base,) * (n + 1))))
+    return np.bincount(codes(digits[:, :-1] > digits[:, 1:]), minlength=2**n) / len(digits)
+
+
 def marginal_law(K):
     law = np.array([abs(np.linalg.det(K - np.diag(1 - row))) for row in all_indicators(len(K))])
     return np.where(law < 1e-14, 0.0, law)
@@ -83,6 +99,16 @@ def inclusion(law):
 def codes(indicators):
     indicators = np.asarray(indicators)
     return indicators @ (1 << np.arange(indicators.shape[-1]))
+
+
+def assert_describes(process, law):
+    n_items = process.n_items
+    logp = process.logp(all_subsets(n_items))
+    assert_allclose(np.exp(logp), law, rtol=1e-7, atol=1e-13)
+    assert (logp[law == 0] == -np.inf).all()
+    assert_allclose(process.inclusion_probabilities(), inclusion(law), atol=1e-9)
+    sizes = np.bincount(all_indicators(n_items).sum(axis=1), law)
+    assert_allclose(process.size_probabilities(), sizes, atol=1e-9)
 
 
 def assert_counts_match(outcomes, law):

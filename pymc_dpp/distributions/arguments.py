@@ -6,18 +6,21 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from pymc_dpp.finite.items import as_items
+from pymc_dpp.finite.items import as_items, as_size
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.inputs import (
     agreed_labels,
     as_floats,
+    as_numbers,
     is_symbolic,
     item_labels,
+    precision_of,
     require_dense_fit,
 )
 from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import EPS
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_shape
 from pymc_dpp.ops.law import Law
 
@@ -25,6 +28,7 @@ _AXES = {
     "L": "mm",
     "K": "mm",
     "features": "mr",
+    "basis": "mp",
     "quality": "m",
     "include": "i",
     "exclude": "e",
@@ -59,11 +63,13 @@ def make_law(
             varying_kernel = (name, None) if name in _KERNELS else varying_kernel
             tensors[name], axes[name] = _as_tensor(value, name), _AXES[name]
         else:
-            constants[name] = value = as_kernel(value, name) if name in _KERNELS else value
+            if name in _KERNELS:
+                value = as_kernel(value, name, frozen.needs_definite_kernel)
+            constants[name] = value
         if isinstance(value, Kernel):
             labelled[f"`{name}`"] = value.labels
-        elif name in ("features", "quality"):
-            labelled[f"`{name}`"] = item_labels(value, -len(_AXES[name]), name)
+        elif name in ("features", "basis", "quality"):
+            labelled[f"`{name}`"] = item_labels(value, -1 if name == "quality" else 0, name)
 
     law = Law(frozen, constants, axes, varying_kernel)
     law.labels = agreed_labels(labelled | coords)
@@ -75,7 +81,10 @@ def make_law(
         for name in constants.keys() & _ITEM_LISTS:
             constants[name] = as_items(constants[name], name, n_items, law.labels)
         for name in constants.keys() - {*_KERNELS, *_ITEM_LISTS, "features"}:
-            constants[name] = as_floats(constants[name], name)  # a copy, safe from later edits
+            copy = as_floats(constants[name], name)  # safe from later edits
+            constants[name] = (
+                copy.astype("float32") if precision_of(constants[name]) > EPS else copy
+            )
         _probe(law, tensors, n_items)
     return law, list(tensors.values()), n_items
 
@@ -99,7 +108,7 @@ def _is_batch(value: Any, name: str) -> bool:
 
 def _as_tensor(value: Any, name: str) -> Any:
     if not is_symbolic(value):
-        return pt.constant(as_floats(value, name))
+        return pt.constant((as_numbers if name in _KERNELS else as_floats)(value, name))
     tensor = pt.as_tensor(value)
     if tensor.ndim < len(_AXES[name]):
         raise ValueError(f"`{name}` needs {len(_AXES[name])} dimensions, but has {tensor.ndim}.")
@@ -135,6 +144,9 @@ def _probe(law: Law, tensors: dict[str, Any], n_items: int) -> None:
     known = {name: evaluate(tensor) for name, tensor in tensors.items() if is_fixed(tensor)}
     if len(known) < len(tensors):
         if "features" in tensors and law.kernel is None:
+            return
+        if "basis" in tensors.keys() | law.constants.keys():  # no stand-in is harmless for all
+            law.size = as_size(law.constants["k"]) if "k" in law.constants else None
             return
         parts = list(tensors)[: law.n_kernel_parts]
         constants, kernel = dict(law.constants), law.kernel

@@ -16,7 +16,7 @@ from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.inputs import is_symbolic
 from pymc_dpp.ops.graphs import present_length
 from pymc_dpp.ops.law import Law
-from pymc_dpp.ops.logp import SubsetLogp
+from pymc_dpp.ops.logp import subset_logp
 from pymc_dpp.ops.random import SubsetRV
 
 _OPTIONS = ("shape", "size", "rng", "return_next_rng")
@@ -89,7 +89,7 @@ def _subset_logp(op: SubsetRV, values: Any, rng: Any, size: Any, *tensors: Any, 
     [value] = values
     if value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
         [value] = value.owner.inputs  # or a 0.5 from `pm.set_data` would count as 0
-    return maybe_resize(SubsetLogp(op.law)(value, *tensors), size)
+    return maybe_resize(subset_logp(op.law, value, tensors), size)
 
 
 @_support_point.register(SubsetRV)

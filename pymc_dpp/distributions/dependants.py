@@ -10,7 +10,13 @@ from pytensor.graph.traversal import ancestors
 from pymc_dpp.distributions.base import coords_of
 from pymc_dpp.kernels.inputs import as_floats, is_symbolic
 from pymc_dpp.ops.graphs import evaluate, is_fixed
-from pymc_dpp.ops.random import SubsetRV
+from pymc_dpp.ops.random import HostRV, SubsetRV
+
+
+class DependantRV(HostRV):
+    """A variable that moves together with the subset that is its first parameter."""
+
+    dtype = "float64"
 
 
 def is_subset(variable: Any) -> bool:

@@ -14,15 +14,9 @@ from pymc.distributions.transforms import _default_transform, log
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor.random.basic import NormalRV
 
+from pymc_dpp.distributions.dependants import DependantRV
 from pymc_dpp.finite.regression import Design
 from pymc_dpp.ops.g_prior import CentredLogDet
-from pymc_dpp.ops.random import HostRV
-
-
-class DependantRV(HostRV):
-    """A variable that moves together with the subset that is its first parameter."""
-
-    dtype = "float64"
 
 
 class _ImproperRV(DependantRV):
@@ -37,19 +31,19 @@ class _ImproperRV(DependantRV):
 
 
 class InterceptRV(_ImproperRV):
-    name = "intercept"
+    name = "Flat"
     _print_name = ("Flat", "\\operatorname{Flat}")
 
 
 class SigmaRV(_ImproperRV):
-    name = "sigma"
+    name = "Jeffreys"
     _print_name = ("Jeffreys", "\\operatorname{Jeffreys}")
 
 
 class GPriorRV(DependantRV):
     """(subset, X, sigma, g) -> coefficients."""
 
-    name = "g_prior"
+    name = "GPrior"
     signature = "(m),(n,m),(),()->(m)"
     _print_name = ("GPrior", "\\operatorname{GPrior}")
 

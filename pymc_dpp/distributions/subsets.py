@@ -3,8 +3,10 @@
 from typing import Any
 
 from pymc_dpp.distributions.base import SubsetDistribution
-from pymc_dpp.finite.ensembles import FrozenKDPP, FrozenLEnsemble, FrozenProjectionDPP
+from pymc_dpp.finite.ensembles import FrozenKDPP, FrozenLEnsemble
+from pymc_dpp.finite.extended import FrozenExtendedLEnsemble
 from pymc_dpp.finite.marginal import FrozenDPP
+from pymc_dpp.finite.projection import FrozenProjectionDPP
 from pymc_dpp.ops.random import SubsetRV
 
 
@@ -22,7 +24,7 @@ class DPP(SubsetDistribution):
     Parameters
     ----------
     K : kernel
-        With eigenvalues in [0, 1], the ends included.
+        Hermitian with eigenvalues in [0, 1], the ends included, or a valid non-symmetric matrix.
 
     Examples
     --------
@@ -54,7 +56,7 @@ class LEnsemble(SubsetDistribution):
     Parameters
     ----------
     L : kernel
-        Positive semi-definite.
+        Hermitian positive semi-definite, or a valid non-symmetric matrix.
     scale : float or tensor, default 1
     expected_size : float or tensor, optional
         Sets the scale so that this is the mean size, included items counted.
@@ -160,3 +162,41 @@ class ProjectionDPP(SubsetDistribution):
     @classmethod
     def dist(cls, features: Any, **kwargs: Any) -> Any:
         return cls._dist({"features": features}, **kwargs)
+
+
+class ExtendedLEnsembleRV(SubsetRV):
+    _print_name = ("ExtendedLEnsemble", "\\operatorname{ExtendedLEnsemble}")
+
+
+class ExtendedLEnsemble(SubsetDistribution):
+    r"""An L-ensemble whose subsets must also span a basis of p functions.
+
+    .. math:: P(S) \propto (-1)^p \det \begin{pmatrix} L_S & V_S \\ V_S^\top & 0 \end{pmatrix}
+
+    `L` need only be positive semi-definite outside the span of the basis, so it may be minus a
+    distance, which has no length-scale to choose (Tremblay, Barthelmé, Usevich and Amblard
+    2023). `ExtendedLEnsemble.frozen(...)` is the same law in NumPy.
+
+    Parameters
+    ----------
+    L : kernel
+        Real and symmetric.
+    basis : array, DataFrame or tensor of shape (M, p)
+        The matrix V, of full column rank.
+    k : int or tensor, optional
+        Conditions on the size, which is at least p.
+
+    Examples
+    --------
+    >>> distances = [[0, -1, -3], [-1, 0, -2], [-3, -2, 0]]
+    >>> process = ExtendedLEnsemble.frozen(distances, [[1], [1], [1]], k=2)
+    >>> (6 * process.inclusion_probabilities()).round(9)
+    array([4., 3., 5.])
+    """
+
+    rv_type = ExtendedLEnsembleRV
+    frozen = FrozenExtendedLEnsemble
+
+    @classmethod
+    def dist(cls, L: Any, basis: Any, k: Any = None, **kwargs: Any) -> Any:
+        return cls._dist({"L": L, "basis": basis, "k": k}, **kwargs)

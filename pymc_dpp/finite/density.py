@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.bordered import Bordered
+from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.minors import UnitMatrix
 
 
@@ -17,7 +19,7 @@ class Density:
     """
 
     log_weights: Floats
-    minors: UnitMatrix | Bordered
+    minors: UnitMatrix | Bordered | ChainRule
     log_normaliser: float
     include: Ints
     smallest: int
@@ -27,19 +29,32 @@ class Density:
     steady: "Density | None" = None
     """If typical subsets are singular to rounding, the same law in a better conditioned form."""
 
-    def logp(self, subsets: Subsets) -> Floats:
-        sizes = subsets.sizes
-        possible = (self.smallest <= sizes) & (sizes <= self.largest)
+    def log_minors(self, subsets: Subsets) -> Floats:
+        fits = subsets.sizes <= self.largest  # an oversized subset would cost its size cubed
+        minors = np.full(len(fits), -np.inf)
+        minors[fits] = self.minors.log_minors(subsets.take(fits))
+        return minors
+
+    def logp(self, subsets: Subsets, minors: Floats | None = None) -> Floats:
+        minors = self.log_minors(subsets) if minors is None else minors
+        sizes, owners = subsets.sizes, subsets.owners
+        logp = minors - self.log_normaliser
+        logp += np.bincount(owners, self.log_weights[subsets.items], len(sizes))
+        if len(self.log_sizes):
+            logp += self.log_sizes[sizes.clip(max=self.largest)]
+        if self.steady is not None and (lost := minors == -np.inf).any():
+            logp[lost] = self.steady.logp(subsets.take(lost))
+        possible = sizes >= self.smallest
         if len(self.include):
             included = np.isin(subsets.items, self.include)
-            possible &= np.bincount(subsets.owners, included, len(sizes)) == len(self.include)
-        subsets = subsets.take(possible)  # an oversized subset would cost its size cubed
-        scores = self.minors.log_minors(subsets) - self.log_normaliser
-        scores += np.bincount(subsets.owners, self.log_weights[subsets.items], len(scores))
-        if len(self.log_sizes):
-            scores += self.log_sizes[subsets.sizes]
-        logp = np.full(len(sizes), -np.inf)
-        logp[possible] = scores
-        if self.steady is not None and (lost := scores == -np.inf).any():
-            logp[np.flatnonzero(possible)[lost]] = self.steady.logp(subsets.take(lost))
+            possible &= np.bincount(owners, included, len(sizes)) == len(self.include)
+        logp[~possible] = -np.inf
         return logp
+
+
+def with_border(kernel: Kernel, border: Floats, corner: Floats) -> UnitMatrix | Bordered:
+    """The minors of [[L, border], [borderᵀ, diag(corner)]], scaled as the unit kernel's are."""
+    if not len(corner):
+        return kernel.unit
+    border = border * np.exp(-np.nan_to_num(kernel.log_diagonal, neginf=0.0) / 2)[:, None]
+    return Bordered(kernel.unit.block, border, border, np.diag(corner))

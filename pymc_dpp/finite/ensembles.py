@@ -1,18 +1,66 @@
 """Frozen laws with P(S) proportional to det L_S."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pymc_dpp.finite.extended import FrozenExtendedLEnsemble, null_space_of
+from pymc_dpp.finite.fixed_size import solve_scale
+from pymc_dpp.finite.items import as_size
+from pymc_dpp.finite.mixture import Determinantal
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.weighted import WeightedKernel
-from pymc_dpp.kernels.inputs import as_floats, item_labels, precision_of
+from pymc_dpp.finite.weighted_general import WeightedGeneral
+from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
+from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.general import General
+from pymc_dpp.kernels.gradient import KernelGradient
+from pymc_dpp.kernels.inputs import as_floats
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.arrays import EPS, log_or_minus_inf, normalise_rows, row_blocks
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, log_or_minus_inf
 
 
-class FrozenLEnsemble(FiniteProcess):
+class Ensemble(FiniteProcess):
+    weighted: WeightedKernel
+    log_scale = 0.0
+
+    def _weigh(self, L: Any, quality: Any, include: Any, exclude: Any) -> WeightedKernel:
+        kernel = as_kernel(L, "L")
+        if isinstance(kernel, General):
+            kernel.require_likelihood("L")
+        kind = WeightedGeneral if isinstance(kernel, General) else WeightedSymmetric
+        self.weighted = kind(kernel, quality, include, exclude)
+        self.labels = self.weighted.labels
+        return self.weighted
+
+    def _conditions(self, include: Ints, exclude: Ints) -> dict[str, Any]:
+        include = np.union1d(self.weighted.include, include)
+        return {"quality": self.weighted.quality, "include": include, "exclude": exclude}
+
+    def likelihood_kernel(self) -> Numbers:
+        if len(self.weighted.include):
+            raise ValueError("A law with `include` has no likelihood kernel: ∅ is impossible.")
+        weights = self.weighted.quality * np.exp(self.log_scale / 2)
+        return weights[:, None] * self.weighted.kernel.to_dense() * weights
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
+        total, weighted = weights.sum(), self.weighted
+        if name == "quality":
+            counts = np.bincount(subsets.items, weights[subsets.owners], self.n_items)
+            return self._per_quality(counts - total * self.inclusion_probabilities())
+        expected = weighted.pull_back(-total * self.free_law.mean_inverse(), self.log_scale, -total)
+        return KernelGradient(weighted.minors_gradient(subsets, weights), expected)
+
+    def _per_quality(self, per_log_weight: Floats) -> Floats:
+        quality = self.weighted.quality
+        return 2 * per_log_weight / np.where(quality > 0, quality, np.inf)
+
+
+class FrozenLEnsemble(Ensemble):
     """See `LEnsemble`. `scale` holds the scale, also when `expected_size` set it."""
+
+    free_law: Determinantal
 
     def __init__(
         self,
@@ -26,47 +74,64 @@ class FrozenLEnsemble(FiniteProcess):
     ) -> None:
         if scale is not None and expected_size is not None:
             raise ValueError("Give `scale` or `expected_size`, not both: each sets the other.")
-        self.weighted = weighted = WeightedKernel(L, quality, include, exclude)
-        self.labels, given = weighted.labels, len(weighted.include)
-        if expected_size is None:
-            scale = 1.0 if scale is None else float(as_floats(scale, "scale", ndim=0))
-            if scale < 0:
-                raise ValueError(f"`scale` must not be negative, but it is {scale:g}.")
-            self.log_scale = float(log_or_minus_inf(scale))
-        else:
-            size = float(as_floats(expected_size, "expected_size", ndim=0))
+        weighted = self._weigh(L, quality, include, exclude)
+        self._solved = expected_size is not None
+        if self._solved:
+            given, size = len(weighted.include), float(as_floats(expected_size, "expected_size", 0))
             if not given < size < given + weighted.rank:
                 raise ValueError(
                     f"`expected_size` is {size:g}, but must lie strictly between the {given} "
                     f"included items and the numerical rank of `L`, {given + weighted.rank}."
                 )
-            self.log_scale = weighted.solve_scale(size - given)
-        self.free_law = law = weighted.at_scale(self.log_scale)
-        if weighted.kernel.nugget is None and weighted.spectrum.log_dropped + self.log_scale > -7:
-            raise ValueError(
-                "`L` has directions too small beside its largest to resolve in double precision, "
-                "yet large enough to matter at this scale. Bring the columns of its features, or "
-                "its eigenvalues, to closer sizes."
-            )
-        self.density = weighted.density(self.log_scale, law.log_normaliser, None)
+            guess = weighted.guess_log_scale(size - given)
+            self.log_scale = solve_scale(weighted.at_scale, size - given, guess)
+        elif scale is not None:
+            if (scale := float(as_floats(scale, "scale", ndim=0))) < 0:
+                raise ValueError(f"`scale` must not be negative, but it is {scale:g}.")
+            self.log_scale = float(log_or_minus_inf(scale))
+        self.free_law = weighted.at_scale(self.log_scale)
+        self.density = weighted.density(self.log_scale, self.free_law.log_normaliser, None)
 
     @property
     def scale(self) -> float:
         return float(np.exp(self.log_scale))
 
+    def _given(self, include: Ints, exclude: Ints) -> FiniteProcess:
+        conditions = self._conditions(include, exclude)
+        return FrozenLEnsemble(self.weighted.kernel, scale=self.scale, **conditions)
 
-class FrozenKDPP(FiniteProcess):
+    @cached_property
+    def _size_covariances(self) -> Floats:
+        """Of the size with each indicator. Their sum is the mean size's slope in the log-scale."""
+        return (self.free_law.kernel @ self.free_law.mean_inverse()).diagonal().real
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
+        mean_size = len(self.weighted.include) + self.free_law.mean_size
+        per_log_scale = weights @ (subsets.sizes - mean_size)
+        if name == "scale":
+            return per_log_scale / self.scale if self.scale else 0.0
+        if not self._solved:
+            return super().gradient(name, subsets, weights)
+        # Whatever raises the mean size lowers the scale that was solved for.
+        per_size = per_log_scale / self._size_covariances.sum()
+        if name == "expected_size":
+            return per_size
+        direct = super().gradient(name, subsets, weights)
+        if name == "quality":
+            return direct - per_size * self._per_quality(self._size_covariances)
+        outside = self.free_law.mean_inverse()
+        shift = self.weighted.pull_back(-per_size * (outside @ outside), self.log_scale, 0.0)
+        return KernelGradient(direct.observed, direct.expected + shift)
+
+
+class FrozenKDPP(Ensemble):
     """See `KDPP`."""
 
     def __init__(
         self, L: Any, k: Any, *, quality: Any = None, include: Any = (), exclude: Any = ()
     ) -> None:
-        self.weighted = weighted = WeightedKernel(L, quality, include, exclude)
-        self.labels, given = weighted.labels, len(weighted.include)
-        size = float(as_floats(k, "k", ndim=0))
-        if size % 1 or size < 0:
-            raise ValueError(f"`k` must be a whole number of items, but it is {size:g}.")
-        self.k = int(size)
+        weighted = self._weigh(L, quality, include, exclude)
+        self.k, given = as_size(k), len(weighted.include)
         if self.k < given:
             raise ValueError(f"`k` is {self.k}, but `include` names {given} items.")
         if self.k > given + weighted.rank:
@@ -74,27 +139,26 @@ class FrozenKDPP(FiniteProcess):
                 f"`k` is {self.k}, but the numerical rank of `L` on the allowed items is "
                 f"{given + weighted.rank}. Lower `k`, or add to the diagonal of `L`."
             )
-        self.free_law = law = weighted.at_size(self.k - given)
-        self.density = weighted.density(0.0, law.log_normaliser, self.k - given)
+        self.free_law = weighted.at_size(self.k - given)
+        self.density = weighted.density(0.0, self.free_law.log_normaliser, self.k - given)
 
+    def _given(self, include: Ints, exclude: Ints) -> FiniteProcess:
+        return FrozenKDPP(self.weighted.kernel, self.k, **self._conditions(include, exclude))
 
-class FrozenProjectionDPP(FrozenKDPP):
-    """See `ProjectionDPP`."""
-
-    def __init__(self, features: Any) -> None:
-        rows = as_floats(features, "features", ndim=2)
-        if not len(rows):
-            raise ValueError("`features` needs one row per item, but has no rows.")
-        # Only the span of the columns matters. Rescaling both ways reveals its dimension.
-        normalise_rows(rows.T)
-        lengths = normalise_rows(rows)
-        normalise_rows(rows.T)
-        blocks = [np.linalg.qr(rows[block], mode="r") for block in row_blocks(*rows.shape)]
-        _, singular, axes = np.linalg.svd(np.vstack(blocks), full_matrices=False)
-        noise = max(256 * EPS, 4 * precision_of(features))
-        kept = singular > noise * singular.max(initial=0.0)
-        rows = rows @ (axes[kept].T / singular[kept])
-        kernel = LowRank(rows)
-        del rows
-        kernel.labels = item_labels(features, 0, "features")
-        super().__init__(kernel, kept.sum(), quality=lengths)
+    def _complement_at_fixed_size(self) -> FiniteProcess:
+        """Jacobi: the minors of an inverse are the complementary minors. A null space borders it."""
+        weighted, size = self.weighted, self.n_items - self.k
+        if not isinstance(weighted, WeightedSymmetric):
+            if weighted.rank < self.n_items:
+                raise ValueError(
+                    "`complement` needs this kernel to be invertible, with no conditions."
+                )
+            inverse = np.linalg.inv(self.likelihood_kernel())
+            return FrozenKDPP(General(inverse, trusted=True), size)
+        spectrum = weighted.spectrum
+        logs = spectrum.log_values.min(initial=0.0) - spectrum.log_values
+        spanned = np.hstack([spectrum.vectors, np.eye(self.n_items)[:, weighted.include]])
+        inverse = LowRank(spectrum.vectors * np.exp(logs / 2))
+        if spanned.shape[1] == self.n_items:
+            return FrozenKDPP(inverse, size)
+        return FrozenExtendedLEnsemble(inverse, null_space_of(spanned), size)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_dpp.kernels.inputs import describe, require_dense_fit
+from pymc_dpp.kernels.inputs import as_floats, describe, require_dense_fit
 from pymc_dpp.linalg.arrays import NO_ITEMS, Ints, Subsets
 
 
@@ -36,6 +36,13 @@ def as_items(value: Any, name: str, n_items: int, labels: pd.Index | None = None
         item = describe(labels, int(items[repeated.argmax()]))
         raise ValueError(f"`{name}` names item {item} twice. It lists items, not indicators.")
     return items.astype(np.int64)
+
+
+def as_size(value: Any, name: str = "k") -> int:
+    size = float(as_floats(value, name, ndim=0))
+    if size % 1 or size < 0:
+        raise ValueError(f"`{name}` must be a whole number of items, but it is {size:g}.")
+    return int(size)
 
 
 def _positions(wanted: Any, name: str, labels: pd.Index | None) -> Ints:

@@ -1,19 +1,23 @@
 """The frozen law given by its marginal kernel."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.mixture import Mixture
-from pymc_dpp.finite.nugget import NuggetMixture
+from pymc_dpp.finite.density import Density, with_border
+from pymc_dpp.finite.mixture import DenseLaw, Mixture, NuggetMixture
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.general import General
+from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.arrays import NO_ITEMS, Floats
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Numbers, Subsets, submatrix
 from pymc_dpp.linalg.bordered import Bordered
+from pymc_dpp.linalg.chain_rule import ChainRule
+from pymc_dpp.linalg.inverses import general_gradient
+from pymc_dpp.linalg.structured import Structured
 
 
 class FrozenDPP(FiniteProcess):
@@ -22,6 +26,10 @@ class FrozenDPP(FiniteProcess):
     def __init__(self, K: Any) -> None:
         self.kernel = kernel = as_kernel(K, "K")
         self.labels = kernel.labels
+        if isinstance(kernel, General):
+            kernel.require_marginal("K")
+            self.free_law = DenseLaw(kernel.matrix)
+            return
         diagonal = self._at_most_one(np.exp(kernel.log_diagonal))
         # K = diag(coins) + the rest. Given the coins, the rest is a DPP of its own.
         coins = np.zeros(kernel.n_items) if kernel.nugget is None else diagonal * kernel.nugget
@@ -47,7 +55,12 @@ class FrozenDPP(FiniteProcess):
 
     @cached_property
     def density(self) -> Density:  # type: ignore[override]
-        """P(S) = det(I - K) det L_S, where L = K (I - K)⁻¹ has K's structure."""
+        """P(S) = det(I - K) det L_S, where L = K (I - K)⁻¹ has K's structure.
+
+        Eigenvalues near 1 would swamp L, so they go into a border, by Woodbury's identity.
+        """
+        if isinstance(self.kernel, General):
+            return _general_density(self.kernel.matrix)
         values, coins, include = self._values, self._coins, self._include
         vectors = self._vectors / np.sqrt(1 - coins)[:, None]
         nugget = coins / (1 - coins)
@@ -55,20 +68,45 @@ class FrozenDPP(FiniteProcess):
         smallest = len(include) + int((values == 1).sum())
         largest = min(len(coins), int(np.count_nonzero(nugget)) + len(values))
         log_normaliser = -np.log1p(-coins).sum()
-        if smallest == largest:  # a projection
+        if smallest == largest and not coins.any():  # a projection
             odds, high = values, np.zeros(len(values), dtype=bool)
         else:
-            # Eigenvalues near 1 would swamp L, so they go into a border, by Woodbury's identity.
             high = values > (0.9 if (values > 1 - 1e-4).any() else 1.0)
             odds = np.where(high, 1.0, values / np.where(high, 1.0, 1 - values))
             log_normaliser -= np.log1p(-values[~high]).sum()
         kernel = LowRank(vectors * np.sqrt(odds), nugget)
-        minors: Any = kernel.unit
-        if not self.kernel.unit.factored:
-            minors = minors._replace(values=minors.block(np.arange(len(coins))), factored=False)
-        if high.any():
-            # L gave them odds of 1, and the border adds the rest: (2λ - 1) / (1 - λ).
-            scales = np.exp(-np.nan_to_num(kernel.log_diagonal, neginf=0.0) / 2)
-            border = vectors[:, high] * np.sqrt(2 * values[high] - 1) * scales[:, None]
-            minors = Bordered(minors.block, border, border, np.diag(values[high] - 1))
+        if 0 < len(coins) <= 4 * len(values):
+            kernel.unit = kernel.unit.densified()
+        # L gave the high ones odds of 1, and the border adds the rest: (2λ - 1) / (1 - λ).
+        border = vectors[:, high] * np.sqrt(2 * values[high] - 1)
+        minors = with_border(kernel, border, values[high] - 1)
         return Density(kernel.log_diagonal, minors, log_normaliser, include, smallest, largest)
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
+        """Of log |det(K - I outside S)|, through L where that exists."""
+        matrix, identity = self.kernel.to_dense(), np.eye(self.n_items)
+        if np.linalg.svd(identity - matrix, compute_uv=False)[-1] > 1e-4:
+            resolvent = np.linalg.inv(identity - matrix).T
+            minors = general_gradient(resolvent.T @ matrix, self.n_items, subsets, weights)
+            total = resolvent @ minors @ resolvent - weights.sum() * resolvent
+        else:
+            total = np.zeros_like(matrix)
+            for weight, row in zip(weights, subsets.to_indicators(self.n_items), strict=True):
+                total += weight * np.linalg.inv(matrix - np.diag(1 - row)).T
+        return KernelGradient(total.real, Structured.from_diagonal(np.zeros(self.n_items)))
+
+
+def _general_density(matrix: Numbers) -> Density:
+    n_items = len(matrix)
+    sizes = 0, n_items
+    if np.allclose(matrix @ matrix, matrix, rtol=0, atol=1e-13):
+        sizes = (round(matrix.trace().real),) * 2
+    if n_items > 16 and np.linalg.norm(2 * matrix - np.eye(n_items), 2) > 1 + 1e-6:
+        return Density(np.zeros(n_items), ChainRule(matrix), 0.0, NO_ITEMS, *sizes)
+    left, singular, right = np.linalg.svd(np.eye(n_items) - matrix)
+    left, right, small = left.conj(), right.conj().T, singular < 0.05
+    core = (right[:, ~small] / singular[~small]) @ left[:, ~small].T - np.eye(n_items)
+    minors = Bordered(
+        partial(submatrix, core), right[:, small], left[:, small], -np.diag(singular[small])
+    )
+    return Density(np.zeros(n_items), minors, -np.log(singular[~small]).sum(), NO_ITEMS, *sizes)

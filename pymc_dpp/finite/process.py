@@ -1,24 +1,31 @@
 """The verbs that all frozen processes share."""
 
 from numbers import Integral
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import numpy as np
 import pandas as pd
 
+from pymc_dpp.finite import derived
 from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.exact.spectral import METHODS
-from pymc_dpp.finite.items import as_items
-from pymc_dpp.finite.mixture import FreeLaw
-from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
+from pymc_dpp.finite.fixed_size import SpectralGivenSize
+from pymc_dpp.finite.greedy import greedy_mode
+from pymc_dpp.finite.items import as_items, as_size
+from pymc_dpp.finite.mixture import Determinantal, FreeLaw
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
+from pymc_dpp.linalg.structured import Structured
 
 
 class FiniteProcess:
     """A law on the subsets of M items, which keeps its factorisation.
 
-    Subsets are sorted arrays of item numbers. `labels` holds the items' labels, if any.
+    Subsets are sorted arrays of item numbers. Arguments may also name items by label, or by a
+    boolean mask. Verbs that return a new process keep the item numbers and `labels`.
     """
 
+    needs_definite_kernel: ClassVar[bool] = True
     density: Density
     free_law: FreeLaw
     labels: pd.Index | None
@@ -39,12 +46,14 @@ class FiniteProcess:
         Parameters
         ----------
         size : int, optional
-        method : {"auto", "rejection", "gram_schmidt"}
-            A draw of k items costs O(k³) by rejection and O(M k²) by Gram-Schmidt.
+        method : {"auto", "rejection", "gram_schmidt", "sequential"}
+            A draw of k items costs O(k³) by rejection, O(M k²) by Gram-Schmidt and O(M³) by
+            the sequential method, which alone serves complex and non-symmetric kernels.
         random_seed : int or Generator, optional
         """
-        if method != "auto" and method not in METHODS:
-            raise ValueError(f"`method` must be one of {('auto', *METHODS)}, not {method!r}.")
+        if method != "auto" and method not in self.free_law.methods:
+            valid = ("auto", *self.free_law.methods)
+            raise ValueError(f"For this kernel `method` must be one of {valid}, not {method!r}.")
         rng = np.random.default_rng(random_seed)
         if size is None:
             return self.draw(rng, 1, method).items
@@ -63,27 +72,37 @@ class FiniteProcess:
         return Subsets(np.sort(keys) % self.n_items, free.offsets + draws * len(include))
 
     def logp(self, subset: Any) -> Any:
-        """The log-probability of a subset, or an array of them for a list of subsets.
-
-        A subset is given by item numbers, by labels, or by a boolean mask.
-        """
+        """The log-probability of a subset, or an array of them for a list of subsets."""
         many = (
             isinstance(subset, list | tuple | np.ndarray)
             and len(subset) > 0
             and isinstance(subset[0], list | tuple | set | np.ndarray)
         )
-        listed = [
-            as_items(one, "subset", self.n_items, self.labels)
-            for one in (subset if many else [subset])
-        ]
+        listed = [self._items(one, "subset") for one in (subset if many else [subset])]
         logp = self.density.logp(Subsets.from_list(listed))
         return logp if many else float(logp[0])
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
+        """Of Σ weight · logp in the argument `name`. Every subset must be possible."""
+        raise NotImplementedError
 
     def inclusion_probabilities(self) -> Floats:
         """P(i ∈ S) for each item i."""
         probabilities = self.free_law.inclusion_probabilities().clip(0.0, 1.0)
         probabilities[self.density.include] = 1.0
         return probabilities
+
+    def inclusion_probability(self, items: Any) -> float:
+        """The probability that all of `items` are in the subset."""
+        items = self._items(items, "items")
+        if isinstance(self.free_law, Determinantal):
+            return float(np.clip(np.linalg.det(self._marginal("").block(items)).real, 0.0, 1.0))
+        try:
+            given = self._given(items, NO_ITEMS)
+        except ValueError:
+            return 0.0
+        witness = given.sample(random_seed=0)
+        return float(min(np.exp(self.logp(witness) - given.logp(witness)), 1.0))
 
     def size_probabilities(self) -> Floats:
         """P(|S| = k) for k from 0 to M."""
@@ -93,3 +112,119 @@ class FiniteProcess:
         probabilities[given : given + len(free)] = free
         probabilities[: density.smallest] = 0.0
         return probabilities
+
+    def linear_statistic(self, values: Any) -> tuple[float, float]:
+        """The mean and variance of the sum of `values` over the subset."""
+        values = self._per_item(values, "values")
+        sure = values[self.density.include].sum()
+        values[self.density.include] = 0.0
+        mean, variance = self.free_law.moments(values)
+        return float(mean + sure), max(float(variance), 0.0)
+
+    def marginal_kernel(self) -> Numbers:
+        """The matrix K with P(A ⊂ S) = det K_A."""
+        return derived.dense(self._marginal("marginal_kernel"))
+
+    def likelihood_kernel(self) -> Numbers:
+        """The matrix L with P(S) ∝ det L_S."""
+        marginal = derived.dense(self._marginal("likelihood_kernel"))
+        outside = np.eye(self.n_items) - marginal
+        if np.linalg.svd(outside, compute_uv=False)[-1] < 1e-12:
+            raise ValueError(
+                "This law has no likelihood kernel, since its marginal kernel has an eigenvalue "
+                "of 1. Use `marginal_kernel`."
+            )
+        return np.linalg.solve(outside, marginal)
+
+    def greedy_mode(self, size: int | None = None) -> Ints:
+        """A probable subset: add the best item until none helps, or until there are `size`.
+
+        The true mode is NP-hard to find, and may be another subset.
+        """
+        density = self.density.steady or self.density
+        if size is not None and not density.smallest <= as_size(size, "size") <= density.largest:
+            raise ValueError(
+                f"`size` is {size}, but subsets have from {density.smallest} items to "
+                f"{density.largest}, which the kernel's numerical rank allows."
+            )
+        return greedy_mode(
+            density, size, lambda items: self.condition(items).inclusion_probabilities()
+        )
+
+    def condition(self, include: Any = (), exclude: Any = ()) -> "FiniteProcess":
+        """The law given that the subset holds all of `include` and none of `exclude`."""
+        include, exclude = self._items(include, "include"), self._items(exclude, "exclude")
+        if len(both := np.intersect1d(include, exclude)):
+            raise ValueError(f"Item {both[0]} is in both `include` and `exclude`.")
+        return self._labelled(self._given(include, exclude))
+
+    def complement(self) -> "FiniteProcess":
+        """The law of the items that are left out."""
+        if self._free_kernel() is None:
+            return self._labelled(self._complement_at_fixed_size())
+        return self.symmetric_difference(np.arange(self.n_items))
+
+    def restrict(self, items: Any) -> "FiniteProcess":
+        """The law of the members that are among `items`."""
+        keep = np.isin(np.arange(self.n_items), self._items(items, "items")) * 1.0
+        return self._from_marginal(derived.thinned(self._marginal("restrict"), keep, NO_ITEMS))
+
+    def union(self, items: Any) -> "FiniteProcess":
+        """The law of the subset together with `items`."""
+        keep, added = np.ones(self.n_items), self._items(items, "items")
+        return self._from_marginal(derived.thinned(self._marginal("union"), keep, added))
+
+    def symmetric_difference(self, items: Any) -> "FiniteProcess":
+        """The law after each of `items` has changed sides."""
+        kernel = self._marginal("symmetric_difference")
+        return self._from_marginal(derived.flipped(kernel, self._items(items, "items")))
+
+    def thin(self, keep: Any) -> "FiniteProcess":
+        """The law after each member is kept with probability `keep`: one number, or one per item."""
+        chances = self._per_item(
+            np.full(self.n_items, keep) if np.ndim(keep) == 0 else keep, "keep"
+        )
+        if not ((chances >= 0) & (chances <= 1)).all():
+            raise ValueError("`keep` must hold probabilities, from 0 to 1.")
+        return self._from_marginal(derived.thinned(self._marginal("thin"), chances, NO_ITEMS))
+
+    def _given(self, include: Ints, exclude: Ints) -> "FiniteProcess":
+        return self._from_marginal(derived.conditioned(self._marginal(""), include, exclude))
+
+    def _complement_at_fixed_size(self) -> "FiniteProcess":
+        raise NotImplementedError
+
+    def _free_kernel(self) -> Structured | None:
+        law = self.free_law
+        if isinstance(law, SpectralGivenSize):
+            return law.projector
+        return law.kernel if isinstance(law, Determinantal) else None
+
+    def _marginal(self, verb: str) -> Structured:
+        if (kernel := self._free_kernel()) is None:
+            raise ValueError(
+                f"`{verb}` has no answer for a k-DPP, which has no marginal kernel unless k is "
+                "its rank. Use an LEnsemble with an `expected_size`, or work on draws."
+            )
+        main = kernel.main.copy()
+        main[self.density.include] = 1.0
+        return Structured(main, kernel.left, kernel.right)
+
+    def _from_marginal(self, kernel: Kernel) -> "FiniteProcess":
+        from pymc_dpp.finite.marginal import FrozenDPP  # a subclass of this one
+
+        return self._labelled(FrozenDPP(kernel))
+
+    def _labelled(self, process: "FiniteProcess") -> "FiniteProcess":
+        process.labels = self.labels
+        return process
+
+    def _items(self, items: Any, name: str) -> Ints:
+        return as_items(items, name, self.n_items, self.labels)
+
+    def _per_item(self, values: Any, name: str) -> Floats:
+        array = as_floats(values, name, ndim=1)
+        if len(array) != self.n_items:
+            raise ValueError(f"`{name}` has {len(array)} entries for {self.n_items} items.")
+        agreed_labels({"the items": self.labels, f"`{name}`": item_labels(values, 0, name)})
+        return array

@@ -9,7 +9,7 @@ from pymc_dpp.finite.moves.target import G_PRIOR
 from pymc_dpp.kernels.columns import standardise
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import compiled
-from pymc_dpp.linalg.minors import UnitMatrix, cholesky, workspace
+from pymc_dpp.linalg.minors import UnitMatrix, cholesky, solve_lower, solve_upper, workspace
 
 # A column is dependent when the others explain all but this share of its variance. Nearer to
 # rounding level, its R² would have too few digits left.
@@ -124,18 +124,13 @@ def _unit_draws(
         start, stop = offsets[draw], offsets[draw + 1]
         members, solution = items[start:stop], coefficients[start:stop]
         cholesky(values, factored, members, lower)
+        solve_lower(lower, correlations, members, solution)
         explained = 0.0
-        for row in range(len(members)):
-            entry = correlations[members[row]]
-            for earlier in range(row):
-                entry -= lower[row, earlier] * solution[earlier]
-            solution[row] = entry / lower[row, row]
-            explained += solution[row] ** 2
+        for entry in solution:
+            explained += entry**2
         sigma[draw] = np.sqrt((1 - shrinkage * min(explained, 1.0)) / chi_squares[draw])
         spread = sigma[draw] * np.sqrt(shrinkage)
-        for row in range(len(members) - 1, -1, -1):
-            entry = shrinkage * solution[row] + spread * normals[start + row]
-            for later in range(row + 1, len(members)):
-                entry -= lower[later, row] * solution[later]
-            solution[row] = entry / lower[row, row]
+        for slot in range(len(members)):
+            solution[slot] = shrinkage * solution[slot] + spread * normals[start + slot]
+        solve_upper(lower, solution)
     return sigma, coefficients

@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.inputs import require_dense_fit
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Numbers
 from pymc_dpp.linalg.memo import Memo
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.linalg.spectrum import Spectrum, weighted_spectrum
+from pymc_dpp.linalg.structured import Structured
 
 
 class Kernel(ABC):
@@ -51,6 +53,21 @@ class Kernel(ABC):
 
     def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
         return weighted_spectrum(self.factor, log_weights, include, self.precision)
+
+    @staticmethod
+    def pull_back(gradient: KernelGradient, *parts: Floats) -> list[Any]:
+        """From a gradient in the matrix to one in each argument of the constructor."""
+        raise NotImplementedError
+
+    def structured(self) -> Structured:
+        """The matrix itself, dense only if it was given so."""
+        if not self.unit.factored:
+            return Structured.from_dense(self.to_dense())
+        scales = np.exp(self.log_diagonal / 2)
+        features = self.factor * scales[:, None]
+        return Structured(
+            scales**2 * (0.0 if self.nugget is None else self.nugget), features, features
+        )
 
     def to_dense(self) -> Numbers:
         """The matrix itself."""

@@ -1,12 +1,15 @@
 """Kernels made from data."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from pymc_dpp.kernels.columns import varying_columns
 from pymc_dpp.kernels.convert import square_matrix
+from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.inputs import as_floats, is_symbolic, labels_of, require_dense_fit
 from pymc_dpp.kernels.low_rank import LowRank
 
@@ -59,7 +62,7 @@ def correlation(X: Any, repulsion: Any = 1.0) -> Any:
 
 
 def nearest_psd(matrix: Any) -> Any:
-    """The closest symmetric positive semi-definite matrix in Frobenius norm (Higham 1988).
+    """The closest Hermitian positive semi-definite matrix in Frobenius norm (Higham 1988).
 
     Negative eigenvalues become 0, which lowers the rank and changes the diagonal.
     A DataFrame keeps its labels.
@@ -71,9 +74,35 @@ def nearest_psd(matrix: Any) -> Any:
            [1.5, 1.5]])
     """
     entries = square_matrix(matrix, "matrix")
-    values, vectors = np.linalg.eigh((entries + entries.T) / 2)
+    values, vectors = np.linalg.eigh((entries + entries.T.conj()) / 2)
     factor = vectors * np.sqrt(values.clip(min=0.0))
-    nearest = factor @ factor.T
+    nearest = factor @ factor.T.conj()
     if isinstance(matrix, pd.DataFrame):
         return pd.DataFrame(nearest, index=matrix.index, columns=matrix.columns)
     return nearest
+
+
+def descents(n: int, base: int = 10) -> General:
+    """The marginal kernel of the places where a sequence of n + 1 random digits falls.
+
+    Item i is in the subset when digit i exceeds digit i + 1. K_ij is the coefficient of
+    t^(j - i) in 1 / (1 - (1 - t)^base) (Borodin, Diaconis and Fulman 2010). Those grow
+    geometrically, so a diagonal similarity, which keeps the law, brings them to one size.
+
+    Examples
+    --------
+    >>> descents(3).to_dense().diagonal()
+    array([0.45, 0.45, 0.45])
+    """
+    for name, value, least in (("n", n, 1), ("base", base, 2)):
+        if not isinstance(value, Integral) or value < least:
+            raise ValueError(f"`{name}` must be an integer of at least {least}, not {value!r}.")
+    require_dense_fit((n, n), "descents(n)")
+    radius = 2 * np.sin(np.pi / base)  # of the series' convergence
+    degrees = np.arange(1.0, n + 1)
+    denominator = np.cumprod(-radius * (base - degrees) / (degrees + 1))
+    series = np.full(n + 1, 1 / (base * radius))  # from the power -1 up
+    for degree in range(1, n + 1):
+        series[degree] = -denominator[:degree] @ series[degree - 1 :: -1]
+    column = np.append(series[1::-1], np.zeros(n))[:n]
+    return General(scipy.linalg.toeplitz(column, series[1:]), trusted=True)

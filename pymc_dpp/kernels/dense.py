@@ -1,10 +1,11 @@
 """Kernels given entry by entry."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.general import indefinite
 from pymc_dpp.kernels.inputs import SINGLE_EPS
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints, log_or_minus_inf
 from pymc_dpp.linalg.minors import UnitMatrix
@@ -18,15 +19,13 @@ _EVEN_DIAGONAL = 100.0
 class Dense(Kernel):
     """A symmetric matrix, checked to be positive semi-definite, and its eigendecomposition."""
 
-    part_axes: ClassVar = {"matrix": "mm"}
-
     def __init__(self, matrix: Floats, name: str, precision: float = EPS) -> None:
         super().__init__()
         diagonal = matrix.diagonal().copy()
         # A diagonal entry that cancelled to zero leaves rounding errors in its row.
         empty = diagonal <= 0
         if np.abs(matrix[empty]).max(initial=0.0) > 256 * precision * diagonal.max():
-            raise _indefinite(matrix, name)
+            raise indefinite(matrix, name)
         diagonal[empty] = 0.0
         present = diagonal[~empty]
         self._even = present.max() <= _EVEN_DIAGONAL * present.min()
@@ -69,18 +68,10 @@ def _noise_level(values: Floats, matrix: Floats, name: str, precision: float) ->
     if negative > 1e-10 and holds_single_precision(matrix):
         precision = SINGLE_EPS
     if not negative <= max(1e-10, 16 * precision):
-        raise _indefinite(matrix, name)
+        raise indefinite(matrix, name)
     return float(max(256 * EPS, 2 * precision, 2 * negative) * values[-1])
 
 
 def holds_single_precision(matrix: Any) -> bool:
     """Whether float32 values were cast up, as `pm.Data` does: their last 29 bits are zero."""
     return not (np.ascontiguousarray(matrix).view(np.uint64) & np.uint64(2**29 - 1)).any()
-
-
-def _indefinite(matrix: Floats, name: str) -> ValueError:
-    return ValueError(
-        f"`{name}` is not positive semi-definite: its smallest eigenvalue is "
-        f"{np.linalg.eigvalsh(matrix)[0]:.6g}. `kernels.nearest_psd` gives the closest valid "
-        "kernel."
-    )

@@ -8,7 +8,7 @@ import scipy.sparse
 import xarray as xr
 from pytensor.graph.basic import Variable
 
-from pymc_dpp.linalg.arrays import EPS, Floats
+from pymc_dpp.linalg.arrays import EPS, Floats, Numbers
 
 MOST_DENSE_ENTRIES = 20_000**2
 SINGLE_EPS = float(np.finfo(np.float32).eps)
@@ -28,37 +28,48 @@ def require_dense_fit(shape: tuple[int, ...], name: str) -> None:
 
 def as_floats(value: Any, name: str, ndim: int | None = None) -> Floats:
     """A finite float64 copy in C order."""
+    array = as_numbers(value, name)
+    if np.iscomplexobj(array):
+        raise ValueError(f"`{name}` must be real. Only a dense kernel may be complex.")
+    if ndim is not None and array.ndim != ndim:
+        kind = ("a single number", "a vector", "a matrix")[ndim]
+        raise ValueError(f"`{name}` must be {kind}, but its shape is {array.shape}.")
+    return array
+
+
+def as_numbers(value: Any, name: str) -> Numbers:
+    """A finite copy in C order: float64, or complex128 if it has an imaginary part."""
     if is_symbolic(value):
         raise TypeError(f"`{name}` must be a constant here, not a PyTensor variable.")
     if scipy.sparse.issparse(value):
         require_dense_fit(value.shape, name)
         value = value.toarray()
     try:
-        array = _numbers(value)
+        array = _converted(value)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"`{name}` must hold real numbers only: {error}") from None
-    if ndim is not None and array.ndim != ndim:
-        kind = ("a single number", "a vector", "a matrix")[ndim]
-        raise ValueError(f"`{name}` must be {kind}, but its shape is {array.shape}.")
+        raise ValueError(f"`{name}` must hold numbers only: {error}") from None
     if not np.isfinite(array).all():
         position = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise ValueError(f"`{name}` has a missing or infinite value{locate(value, position)}.")
     return array
 
 
-def _numbers(value: Any) -> Floats:
+def _converted(value: Any) -> Numbers:
     if isinstance(value, pd.DataFrame | pd.Series):
         table = pd.DataFrame(value)
-        for index, (label, dtype) in enumerate(table.dtypes.items()):
-            if (
-                dtype.kind not in "biuf"
-                and table.iloc[:, index].infer_objects().dtype.kind not in "biuf"
-            ):
-                raise TypeError(f"column {label!r} has type {dtype}.")
-        value = table.to_numpy(dtype=np.float64, na_value=np.nan).reshape(value.shape)
+        kinds = [dtype.kind for dtype in table.dtypes]
+        for index in (index for index, kind in enumerate(kinds) if kind not in "biufc"):
+            if (column := table.iloc[:, index].infer_objects()).dtype.kind not in "biufc":
+                raise TypeError(f"column {describe(table.columns, index)} has type {column.dtype}.")
+        dtype = np.complex128 if "c" in kinds else np.float64
+        value = table.to_numpy(dtype=dtype, na_value=np.nan).reshape(value.shape)
     elif isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(np.float64), np.nan)
+        value = np.ma.filled(value * 1.0, np.nan)
     array = np.asarray(value)
+    if array.dtype.kind == "c":
+        if array.imag.any():
+            return np.array(array, dtype=np.complex128, order="C")
+        array = array.real
     if array.dtype.kind not in "biufO":
         raise TypeError(f"its type is {array.dtype}.")
     return np.array(array, dtype=np.float64, order="C")
@@ -82,7 +93,8 @@ def describe(labels: pd.Index | None, index: int) -> str:
 def precision_of(value: Any) -> float:
     """The relative rounding error that the entries carry."""
     dtypes = value.dtypes if isinstance(value, pd.DataFrame) else [getattr(value, "dtype", None)]
-    return SINGLE_EPS if any(str(dtype).lower() == "float32" for dtype in dtypes) else EPS
+    single = any(getattr(dtype, "type", None) in (np.float32, np.complex64) for dtype in dtypes)
+    return SINGLE_EPS if single else EPS
 
 
 def labels_of(value: Any, axis: int) -> pd.Index | None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.inputs import (
     agreed_labels,
     as_floats,
@@ -68,6 +69,12 @@ class LowRank(Kernel):
             self.nugget = nugget
             rows *= (lengths / totals)[:, None]
         self.unit = UnitMatrix(rows, factored=True)
+
+    @staticmethod
+    def pull_back(gradient: KernelGradient, *parts: Floats) -> list[Any]:
+        features, diagonal = parts
+        per_item = gradient.diagonal()
+        return [2 * gradient.times(features), per_item.sum() if diagonal.size == 1 else per_item]
 
     @property
     def factor(self) -> Floats:

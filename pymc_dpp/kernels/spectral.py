@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.inputs import SINGLE_EPS, as_floats, is_symbolic, item_labels, precision_of
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import Floats, Ints
@@ -56,6 +57,12 @@ class Spectral(LowRank):
         self._adopt(vectors * np.sqrt(values), np.zeros(1))
         resolved = values.min(initial=largest) > 1e-10 * largest
         self._given = Spectrum(np.log(values), vectors) if resolved else None
+
+    @staticmethod
+    def pull_back(gradient: KernelGradient, *parts: Floats) -> list[Any]:
+        values, vectors = parts
+        product = gradient.times(vectors)
+        return [np.einsum("ij,ij->j", product, vectors), 2 * product * values]
 
     def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
         if self._given and not len(include) and np.array_equal(log_weights, self.log_diagonal):

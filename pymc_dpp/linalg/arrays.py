@@ -70,6 +70,10 @@ def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def submatrix(matrix: Numbers, items: Ints) -> Numbers:
+    return matrix[items[:, None], items]
+
+
 def log_or_minus_inf(values: Any) -> Any:
     with np.errstate(divide="ignore"):
         return np.log(values)

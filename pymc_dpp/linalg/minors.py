@@ -33,10 +33,23 @@ class UnitMatrix(NamedTuple):
         np.fill_diagonal(block, 1.0)
         return block
 
+    def row(self, item: int) -> Floats:
+        row = self.values @ self.values[item] if self.factored else self.values[item].copy()
+        row[item] = 1.0
+        return row
+
+    def densified(self) -> "UnitMatrix":
+        return UnitMatrix(self.block(np.arange(len(self.values))), False, self.tolerance)
+
+    def for_subsets(self, subsets: Subsets) -> "UnitMatrix":
+        """The whole matrix, if the subsets together hold more entries than it does."""
+        many = self.factored and len(self.values) ** 2 <= min(np.square(subsets.sizes).sum(), 2**24)
+        return self.densified() if many else self
+
     def log_minors(self, subsets: Subsets) -> Floats:
         if self.is_identity:
             return np.zeros(len(subsets.sizes))
-        return _log_minors(*self, *subsets)
+        return _log_minors(*self.for_subsets(subsets), *subsets)
 
 
 @inner
@@ -84,6 +97,26 @@ def invert_lower(lower: Floats, size: int, duals: Floats) -> None:
             for earlier in range(row):
                 entry -= lower[row, earlier] * duals[item, earlier]
             duals[item, row] = entry / lower[row, row]
+
+
+@inner
+def solve_lower(lower: Floats, response: Floats, items: Ints, solution: Floats) -> None:
+    """Solve `lower @ solution = response[items]`."""
+    for row in range(len(items)):
+        entry = response[items[row]]
+        for earlier in range(row):
+            entry -= lower[row, earlier] * solution[earlier]
+        solution[row] = entry / lower[row, row]
+
+
+@inner
+def solve_upper(lower: Floats, vector: Floats) -> None:
+    """Multiply by the inverse of `lower.T`, in place."""
+    for row in range(len(vector) - 1, -1, -1):
+        entry = vector[row]
+        for later in range(row + 1, len(vector)):
+            entry -= lower[later, row] * vector[later]
+        vector[row] = entry / lower[row, row]
 
 
 @inner

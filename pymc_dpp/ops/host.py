@@ -4,6 +4,7 @@ A frozen process keeps its factorisation between calls, which a compiled graph c
 loops are compiled already. Under numba the graph calls back to it, for a few microseconds.
 """
 
+import importlib
 import itertools
 import weakref
 from abc import abstractmethod
@@ -13,9 +14,10 @@ import numba
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import node_rewriter
 
 from pymc_dpp.linalg.arrays import Numbers
-from pymc_dpp.ops.pytensor_internals import register_numba
+from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
 
 _NODES: weakref.WeakValueDictionary[int, Apply] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
@@ -35,6 +37,15 @@ class HostOp(Op):
     def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
         for cell, value in zip(output_storage, self.results(node, inputs), strict=True):
             cell[0] = value
+
+
+@node_rewriter([HostOp])
+def load_jax_forms(fgraph: Any, node: Apply) -> None:
+    """JAX is optional and slow to import, so wait until a graph is on its way there."""
+    importlib.import_module("pymc_dpp.ops.jax_forms")
+
+
+rewrite_before_backends(load_jax_forms, "jax", position=46)
 
 
 def _call(handle: int, inputs: tuple[Numbers, ...]) -> Any:

@@ -90,7 +90,11 @@ class Law:
                 name, kind = self.kernel
                 arguments[name] = self._kernels[tuple(keys[:parts])].get(
                     cores[:parts],
-                    lambda: kind(*cores[:parts]) if kind else as_kernel(cores[0], name),
+                    lambda: (
+                        kind(*cores[:parts])
+                        if kind
+                        else as_kernel(cores[0], name, self.frozen.needs_definite_kernel)
+                    ),
                 )
             return self.frozen(**arguments)
 

@@ -1,62 +1,168 @@
-"""The log-probability of subsets."""
+"""The log-probability of subsets, and its gradients."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import grad_not_implemented
-from pytensor.graph.basic import Apply
+from pytensor.gradient import disconnected_type, grad_not_implemented
+from pytensor.graph.basic import Apply, Constant
 
-from pymc_dpp.linalg.arrays import Numbers, Subsets
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.finite.tally import Tally
+from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.linalg.memo import Memo
 from pymc_dpp.ops.host import HostOp
-from pymc_dpp.ops.law import Law
+from pymc_dpp.ops.law import Law, Selector
+
+_DISCRETE = ("k", "include", "exclude")
+
+
+class Observations:
+    """Rows of indicators as tallies, which are kept for as long as the rows stay the same."""
+
+    def __init__(self, law: Law, constant: Numbers | None) -> None:
+        self.law, self.constant = law, constant
+        self._tallies: dict[Any, Memo[Tally]] = {}
+
+    def batch_shape(self, indicators: Numbers, values: Any) -> tuple[int, ...]:
+        rows = (indicators if self.constant is None else self.constant).shape[:-1]
+        return np.broadcast_shapes(rows, self.law.batch_shape(values)) if values else rows
+
+    def groups(
+        self, indicators: Numbers, values: Any, batch: tuple[int, ...]
+    ) -> Iterator[tuple[Selector, Selector, FiniteProcess, Tally]]:
+        """Each batch of the arguments that defines a law, with the rows that it covers."""
+        indicators = indicators if self.constant is None else self.constant
+        n_items = indicators.shape[-1]
+        if indicators.shape[:-1] != batch:
+            indicators = np.broadcast_to(indicators, (*batch, n_items))
+        for index, part in self.law.groups(values, len(batch)):
+            try:
+                process = self.law.process(values, index)
+            except ValueError:
+                continue
+            if n_items != process.n_items:
+                raise ValueError(f"A subset has {n_items} indicators for {process.n_items} items.")
+            rows = indicators[part]
+            key = (
+                [batch]
+                if self.constant is not None
+                else [np.packbits(rows == 1), np.packbits(rows == 0), rows.shape]
+            )
+            memo = self._tallies.setdefault(index, Memo())
+            yield (
+                index,
+                part,
+                process,
+                memo.get(key, lambda rows=rows: Tally(rows.reshape(-1, n_items))),
+            )  # type: ignore[misc]
+
+
+def subset_logp(law: Law, value: Any, tensors: Any) -> Any:
+    """Constant data stay out of the graph, which would scan and hash them again and again."""
+    value = pt.as_tensor(value)
+    if not isinstance(value, Constant):
+        return SubsetLogp(Observations(law, None))(value, *tensors)
+    stand_in = pt.constant(np.empty((*value.data.shape[:-1], 0), dtype=np.int64))
+    return SubsetLogp(Observations(law, np.asarray(value.data)))(stand_in, *tensors)
 
 
 class SubsetLogp(HostOp):
     """(indicators, *arguments) -> logp. It is -inf wherever the arguments define no law."""
 
-    __props__ = ("law",)
+    __props__ = ("observations",)
 
-    def __init__(self, law: Law) -> None:
-        self.law = law
-
-    def _batches(self, inputs: Any) -> list[Any]:
-        """For each input, a tensor of its batch shape."""
-        ndims = [1, *map(len, self.law.variables.values())]
-        return [x.sum(axis=tuple(range(-n, 0))) for x, n in zip(inputs, ndims, strict=True)]
+    def __init__(self, observations: Observations) -> None:
+        self.observations = observations
+        self._core_ndims = [1, *map(len, observations.law.variables.values())]
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor(x) for x in inputs]
-        shape = pt.add(0, *self._batches(tensors)).type.shape
-        return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape)])
+        pairs = zip(tensors, self._core_ndims, strict=True)
+        batches = [pt.tensor(shape=x.type.shape[: x.ndim - ndim]) for x, ndim in pairs]
+        return Apply(
+            self, tensors, [pt.tensor(dtype="float64", shape=pt.add(0, *batches).type.shape)]
+        )
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
-        ndims = [1, *map(len, self.law.variables.values())]
-        batches = [shape[: len(shape) - n] for shape, n in zip(shapes, ndims, strict=True)]
+        batches = [
+            [
+                1 if fixed else length
+                for length, fixed in zip(shape, x.type.broadcastable, strict=True)
+            ][: x.ndim - ndim]
+            for shape, x, ndim in zip(shapes, node.inputs, self._core_ndims, strict=True)
+        ]
         return [pt.broadcast_shape(*batches, arrays_are_shapes=True)]
 
     def compute(self, indicators: Numbers, *values: Numbers) -> list[Any]:  # type: ignore[override]
-        n_items = indicators.shape[-1]
-        if values:
-            batch = np.broadcast_shapes(indicators.shape[:-1], self.law.batch_shape(values))
-            indicators = np.broadcast_to(indicators, (*batch, n_items))
-        result = np.full(indicators.shape[:-1], -np.inf)
-        for index, part in self.law.groups(values, result.ndim):
-            try:
-                density = self.law.process(values, index).density
-            except ValueError:
-                continue
-            if n_items != len(density.log_weights):
-                raise ValueError(
-                    f"A subset has {n_items} indicators for {len(density.log_weights)} items."
-                )
-            rows = indicators[part].reshape(-1, n_items)
-            subsets = Subsets.from_indicators(rows)
-            logp = density.logp(subsets)
-            owners = subsets.owners
-            logp[owners[rows[owners, subsets.items] != 1]] = -np.inf
-            result[part] = logp.reshape(result[part].shape)
+        batch = self.observations.batch_shape(indicators, values)
+        result = np.full(batch, -np.inf)
+        for _, part, process, tally in self.observations.groups(indicators, values, batch):
+            result[part] = tally.logp(process.density).reshape(result[part].shape)
         return [result]
 
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False], *([name not in _DISCRETE] for name in self.observations.law.variables)]
+
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        return [grad_not_implemented(self, index, x) for index, x in enumerate(inputs)]
+        """One Op for the kernel's parts and one for each other argument, so none runs unasked."""
+        law = self.observations.law
+        parts = law.n_kernel_parts
+        gradients = [disconnected_type()]
+        if parts:
+            gradients += SubsetGradient(self.observations, 0)(
+                *cotangents, *inputs, return_list=True
+            )
+        for position, name in list(enumerate(law.variables))[parts:]:
+            op = SubsetGradient(self.observations, position)
+            gradients.append(disconnected_type() if name in _DISCRETE else op(*cotangents, *inputs))
+        for position, x in enumerate(inputs):
+            if x.dtype.startswith("complex"):  # PyTensor defines no complex gradients
+                gradients[position] = grad_not_implemented(self, position, x)
+        return gradients
+
+
+class SubsetGradient(HostOp):
+    """(cotangent, indicators, *arguments) -> the gradient in one argument, or in a kernel's parts.
+
+    It sums over the observed subsets, so none costs more than its own size.
+    """
+
+    __props__ = ("observations", "position")
+
+    def __init__(self, observations: Observations, position: int) -> None:
+        self.observations, self.position = observations, position
+        law = observations.law
+        self._is_kernel = position < law.n_kernel_parts
+        self._span = slice(position, law.n_kernel_parts if self._is_kernel else position + 1)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor(x) for x in inputs]
+        dtypes = [x.dtype if x.dtype.startswith("float") else "float64" for x in tensors]
+        outputs = [x.type.clone(dtype=dtype)() for x, dtype in zip(tensors, dtypes, strict=True)]
+        return Apply(self, tensors, outputs[2:][self._span])
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
+        return list(shapes[2:][self._span])
+
+    def compute(self, cotangent: Numbers, indicators: Numbers, *values: Numbers) -> list[Any]:  # type: ignore[override]
+        law, totals = self.observations.law, [np.zeros(value.shape) for value in values[self._span]]
+        batch = self.observations.batch_shape(indicators, values)
+        cotangent = np.broadcast_to(cotangent, batch)
+        name = (
+            law.kernel[0] if law.kernel and self._is_kernel else list(law.variables)[self.position]
+        )
+        for index, part, process, tally in self.observations.groups(indicators, values, batch):
+            gradient = process.gradient(
+                name, *tally.possible(process.density, cotangent[part].ravel())
+            )
+            positions = law.positions(values, index)[self._span]
+            gradients = [gradient]
+            if law.kernel and self._is_kernel:
+                kind = law.kernel[1]
+                cores = [value[at] for value, at in zip(values, positions, strict=False)]
+                gradients = kind.pull_back(gradient, *cores) if kind else [gradient.to_dense()]
+            for total, at, gradient in zip(totals, positions, gradients, strict=True):
+                total[at] += gradient
+        return totals

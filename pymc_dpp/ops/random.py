@@ -42,7 +42,7 @@ class _SeededDraw(HostOp):
 
 
 @node_rewriter([HostRV])
-def draw_subsets_on_host(fgraph: Any, node: Apply) -> list[Any]:
+def draw_on_host(fgraph: Any, node: Apply) -> list[Any]:
     """A backend would call a random variable once per draw, and only if it knew its form."""
     rng, size, *values = node.inputs
     next_rng, seed = pt.random.integers(0, 2**31 - 1, size=2, rng=rng, return_next_rng=True)
@@ -51,7 +51,7 @@ def draw_subsets_on_host(fgraph: Any, node: Apply) -> list[Any]:
     return [next_rng, draw(seed[0] * 2**31 + seed[1], size if sized else pt.constant(0), *values)]
 
 
-rewrite_before_backends(draw_subsets_on_host)
+rewrite_before_backends(draw_on_host, "numba", "jax")
 
 
 class SubsetRV(HostRV):
@@ -67,7 +67,9 @@ class SubsetRV(HostRV):
             for name, axes in law.variables.items()
         ]
         signature = f"{','.join(cores)}->(items)"
-        super().__init__(name="subset", signature=signature, dtype="int64", inplace=inplace)
+        super().__init__(
+            name=self._print_name[0], signature=signature, dtype="int64", inplace=inplace
+        )
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> list[Any]:
         if self.law.n_items is not None:

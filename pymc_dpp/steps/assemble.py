@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from pymc_dpp.distributions.dependants import is_subset
-from pymc_dpp.distributions.regression_variables import DependantRV
+from pymc_dpp.distributions.dependants import DependantRV, is_subset
+from pymc_dpp.distributions.slab import SlabRV
 from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.steps.block import SubsetBlock
 from pymc_dpp.steps.dependants import Dependants, variables_of
 from pymc_dpp.steps.fixed_block import FixedSubsetBlock
 from pymc_dpp.steps.regression import RegressionDependants, regressions_in
+from pymc_dpp.steps.slab import SlabDependants
 from pymc_dpp.steps.terms import depends_on
 
 
@@ -28,7 +29,7 @@ def has_fixed_size(subset: Any) -> bool:
     arguments = dict(zip(law.variables, subset.owner.op.dist_params(subset.owner), strict=True))
     if "k" in arguments:
         return is_fixed(arguments["k"])
-    return law.size is not None or issubclass(law.frozen, FrozenKDPP)
+    return law.size is not None or "k" in law.constants or issubclass(law.frozen, FrozenKDPP)
 
 
 def assemble(
@@ -64,8 +65,9 @@ def assemble(
 
 
 def _dependants_of(model: Any, subset: Any) -> list[Dependants]:
-    return [
-        RegressionDependants(model, parts)
-        for parts in regressions_in(model)
-        if subset_of(parts[0]) is subset
-    ]
+    slabs: list[SlabDependants] = []
+    for variable in model.free_RVs:
+        if isinstance(variable.owner.op, SlabRV) and subset_of(variable) is subset:
+            slabs.append(SlabDependants(model, variable, subset, family=slabs))
+    regressions = [parts for parts in regressions_in(model) if subset_of(parts[0]) is subset]
+    return [*(RegressionDependants(model, parts) for parts in regressions), *slabs]

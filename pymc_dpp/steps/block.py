@@ -85,10 +85,10 @@ class SubsetBlock:
         self._last = draw[0][self.name].tobytes()
         return draw
 
-    def _posterior(self, point: PointType, row: Row) -> Posterior:
+    def _posterior(self, point: PointType, row: Row, trust: float = 1.0) -> Posterior:
         """Its Gram matrices are kept for as long as the prior and the evidence stand still."""
         prior = self._law.process(self._read_prior(point), row)
-        evidence = [dependant.evidence(point) for dependant in self._dependants]
+        evidence = [dependant.evidence(point, trust) for dependant in self._dependants]
         callback = None
         if self._native is not None:
             callback = NativeCallback(self._native, point[self.name], row, self._read_inputs(point))
@@ -123,14 +123,15 @@ class SubsetBlock:
         point = point | {self.name: indicators}
         acceptance, moves = 0.0, 0
         for row, tuner in self._tuners.items():
-            posterior, plan = self._posterior(point, row), tuner.plan
+            trust = self._correction.trust(rng) if self._correction else 1.0
+            posterior, plan = self._posterior(point, row, trust), tuner.plan
             members = np.flatnonzero(indicators[row])
             if self._correction is None:
                 (members, _), [share] = posterior.run(rng, members, plan, 1, plan.moves)
                 point |= draw_one(self._dependants, rng, members)
             else:
                 point, members, share = self._correction.advance(
-                    rng, point, members, (posterior, plan), tuning=tuner.room > 0
+                    rng, point, members, (posterior, plan), trust, tuning=tuner.room > 0
                 )
             indicators[row] = 0
             indicators[row][members] = 1
@@ -161,7 +162,8 @@ class SubsetBlock:
             return all(self._posterior(point, row).allows(subsets[row]) for row in subsets)
 
         if allowed(starts):
-            if self._correction is None or self._correction.log_excess(point) > -np.inf:
+            self._require_zeros_outside(point)
+            if self._correction is None or self._correction.log_terms(point) > -np.inf:
                 return point
         elif not all(map(self._law.start.was_offered, starts.values())):
             raise ImpossibleStart(
@@ -174,9 +176,16 @@ class SubsetBlock:
             indicators[...] = rows.reshape(indicators.shape)
             if allowed(dict(zip(starts, trial, strict=True))):
                 found = point | draw_one(self._dependants, rng, trial[0])
-                if self._correction is None or self._correction.log_excess(found) > -np.inf:
+                if self._correction is None or self._correction.log_terms(found) > -np.inf:
                     return found
         raise ImpossibleStart(
             f"No value of `{self.name}` was found that the model allows. If there is one, give it "
             "in `initvals`, or state the constraint with `include` and `exclude`."
         )
+
+    def _require_zeros_outside(self, point: PointType) -> None:
+        for dependant in self._dependants:
+            if point[dependant.key][point[self.name] == 0].any():
+                raise ImpossibleStart(
+                    f"The `initvals` of `{dependant.key}` must be 0 outside those of `{self.name}`."
+                )

@@ -17,19 +17,21 @@ class Dependants(ABC):
     variables: list[Any]
     """The free variables."""
     accounted: list[Any]
-    """The variables whose terms of the log-density the evidence and `log_excess` cover."""
+    """The variables whose terms of the log-density the evidence covers."""
+    key: str
+    """The value variable of the coefficients."""
     names: list[str]
     """The value variables that the evidence reads."""
     exact: bool = True
-    """Whether `log_excess` is always zero."""
+    """False if the evidence rests on a stand-in for terms that it does not account for."""
 
     @abstractmethod
     def reset(self, tune: int) -> None:
         """Begin a chain."""
 
     @abstractmethod
-    def evidence(self, point: PointType) -> Term:
-        """Read the point. The other methods refer to the last one read."""
+    def evidence(self, point: PointType, trust: float = 1.0) -> Term:
+        """Read the point, to which the other methods then refer. `trust` tempers a stand-in."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
@@ -41,11 +43,7 @@ class Dependants(ABC):
 
     @abstractmethod
     def from_normals(self, members: Ints, normals: Floats) -> tuple[dict[str, Numbers], float]:
-        """The values, and the log-density of `draw` in these coordinates over the normal's."""
-
-    def log_excess(self, point: PointType) -> float:
-        """The log of the accounted terms over those that the evidence stands for."""
-        return 0.0
+        """The values, and the log of what the accounted terms hold beyond a standard normal."""
 
     def learn(self, point: PointType) -> None:  # noqa: B027
         """Take note of a draw."""

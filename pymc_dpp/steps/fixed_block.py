@@ -28,12 +28,13 @@ class FixedSubsetBlock:
 
     def advance(self, rng: np.random.Generator, point: PointType) -> Draw:
         members = self._read_members(point)
+        trust = self._correction.trust(rng)
         for dependant in self._dependants:
-            term = dependant.evidence(point)
+            term = dependant.evidence(point, trust)
             singular = term.gram.log_minors(Subsets.single(members))[0] == -np.inf
             if singular or len(members) > term.largest:
                 raise ImpossibleStart("The fixed `subset` selects columns that are dependent.")
-        point, _, _ = self._correction.advance(rng, point, members, None, tuning=False)
+        point, _, _ = self._correction.advance(rng, point, members, None, trust, tuning=False)
         for dependant in self._dependants:
             dependant.learn(point)
         return point, 0.0, len(members), 0

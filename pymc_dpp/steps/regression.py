@@ -61,6 +61,7 @@ class RegressionDependants(Dependants):
         if any(transforms[self._logged :]):
             raise NotImplementedError(f"The transforms of `{response.name}` cannot be changed.")
         self._keys = [model.rvs_to_values[variable].name for variable in self.variables]
+        self.key = self._keys[-1]
         _, X, _, g = parameters_of(model, coefficients)
         self._read_data = Reader([X, model.rvs_to_values[response]], _build)
         self._read_g = Reader([g], float)
@@ -72,7 +73,7 @@ class RegressionDependants(Dependants):
         self._read_g.reset()
         self._state: tuple[Regression, float, Term] | None = None
 
-    def evidence(self, point: PointType) -> Term:
+    def evidence(self, point: PointType, trust: float = 1.0) -> Term:
         regression, g = self._read_data(point), self._read_g(point)
         if self._state is None or self._state[:2] != (regression, g):
             if not 0 < g < np.inf:

@@ -4,28 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
 
 import pymc_dpp as dpp
 from pymc_dpp.kernels import LowRank
 from tests.cases import CASES, DIAGONAL, FEATURES, FULL, QUALITY
 from tests.oracles import (
-    all_indicators,
-    all_subsets,
     assert_counts_match,
+    assert_describes,
     ensemble_law,
     inclusion,
 )
-
-
-def assert_describes(process, law):
-    n_items = process.n_items
-    logp = process.logp(all_subsets(n_items))
-    assert_allclose(np.exp(logp), law, rtol=1e-7, atol=1e-13)
-    assert (logp[law == 0] == -np.inf).all()
-    assert_allclose(process.inclusion_probabilities(), inclusion(law), atol=1e-9)
-    sizes = np.bincount(all_indicators(n_items).sum(axis=1), law)
-    assert_allclose(process.size_probabilities(), sizes, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -33,8 +21,16 @@ def test_probabilities(name):
     assert_describes(CASES[name].frozen(), CASES[name].law)
 
 
-@pytest.mark.parametrize("method", ["auto", "rejection", "gram_schmidt"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        (name, method)
+        for name in CASES
+        for method in ("auto", "sequential", "rejection", "gram_schmidt")[
+            : 2 if "general" in name else 4
+        ]
+    ],
+)
 def test_draws(name, method):
     draws = CASES[name].frozen().sample(40_000, method=method, random_seed=3)
     assert all((np.diff(subset) > 0).all() for subset in draws[:200])

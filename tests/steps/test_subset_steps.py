@@ -49,6 +49,13 @@ def test_prior_alone(name):
         "K with 0 and 1",
         "K sure item",
         "K projection",
+        "general L",
+        "general L skew",
+        "general k",
+        "general K complex",
+        "general K with 0 and 1",
+        "extended",
+        "extended cubic",
     ],
 )
 def test_observed_child(name):

@@ -10,7 +10,7 @@ from pymc_dpp.linalg.lanes import aligned, padded
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
 
-METHODS = ("rejection", "gram_schmidt")
+SPECTRAL_METHODS = ("rejection", "gram_schmidt")
 _NO_TABLES = np.empty((0, 0))
 
 

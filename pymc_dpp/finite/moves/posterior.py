@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import logit
 
-from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.finite.moves.run import remainder_at, run_moves
 from pymc_dpp.finite.moves.target import FAILED, MINOR, Target
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
-from pymc_dpp.linalg.bordered import Bordered
+from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.linalg.stream import new_stream
@@ -56,13 +56,15 @@ class Posterior:
         self.prior, self.evidence, self.callback = prior, evidence, callback
         density = prior.density.steady or prior.density
         if any_size:
-            assert isinstance(prior, FrozenKDPP)
-            density = prior.weighted.given_any_size
+            weighted = getattr(prior, "weighted", None)
+            if not isinstance(weighted, WeightedSymmetric):
+                raise NotImplementedError("A free `k` needs a KDPP with a real symmetric kernel.")
+            density = weighted.given_any_size
         self.density = density
         self.terms = list(evidence)
         log_odds = density.log_weights
         self.shifts = np.zeros_like(log_odds)
-        self.bordered = density.minors if isinstance(density.minors, Bordered) else None
+        self.bordered = None if isinstance(density.minors, UnitMatrix) else density.minors
         if self.bordered is not None:
             # Independent items with the same marginals stand in for the prior in proposals.
             allowed = log_odds > -np.inf
@@ -174,6 +176,7 @@ class Posterior:
             floors=np.array([term.floor for term in terms], dtype=np.float64),
             powers=np.array([term.power for term in terms], dtype=np.int64),
             bordered=_NO_BORDER if self.bordered is None else self.bordered.block(pool),
+            by_chain_rule=isinstance(self.bordered, ChainRule),
             shifts=self.shifts[pool],
             callback=NO_ITEMS if self.callback is None else self.callback.table,
             indicators=NO_ITEMS if self.callback is None else self.callback.indicators,

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
 from pymc_dpp.linalg.bordered import log_bordered_minor
+from pymc_dpp.linalg.chain_rule import log_by_chain_rule
 from pymc_dpp.linalg.jit import inner, routine
 
 MINOR = 0
@@ -48,6 +49,8 @@ class Target(NamedTuple):
 
     bordered: Numbers
     """If not empty, its minor times exp(`shifts`) of the members is part of the remainder."""
+    by_chain_rule: bool
+    """Whether that matrix is a marginal kernel instead."""
     shifts: Floats
     callback: Ints
     """If not empty, the rest of the model, which reads the indicators from `indicators`."""
@@ -80,7 +83,10 @@ def has_remainder(target: Target) -> bool:
 def log_remainder(target: Target, members: Ints, work: Numbers) -> float:
     total = 0.0
     if len(target.bordered):
-        total = log_bordered_minor(target.bordered, len(target.pool), members, work)
+        if target.by_chain_rule:
+            total = log_by_chain_rule(target.bordered, members, work)
+        else:
+            total = log_bordered_minor(target.bordered, len(target.pool), members, work)
         for member in members:
             total += target.shifts[member]
     if len(target.callback) and total > -np.inf:

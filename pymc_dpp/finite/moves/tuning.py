@@ -94,7 +94,7 @@ class Tuner:
             relaxation = plan.moves * _relaxation_time(window, counts)
             self._slowest = max(relaxation, 0.6 * self._slowest)
             fewest = 2 + plan.typical_size
-            moves = min(0.8 * self._slowest, max(self._budget / plan.cost, 4 * fewest))
+            moves = min(0.85 * self._slowest, max(self._budget / plan.cost, 4 * fewest))
             plan = replace(plan, moves=int(max(moves / 2.5 if self._remaining else moves, fewest)))
         self.plan = plan
 
@@ -124,5 +124,6 @@ def _relaxation_time(window: Subsets, counts: Ints) -> float:
     covariances = scipy.fft.irfft(np.abs(scipy.fft.rfft(series, length)) ** 2, length)
     pairs = covariances[:, : max(n_looks // 8, 1) * 2].reshape(len(series), -1, 2).sum(axis=2)
     sums = np.minimum.accumulate(pairs.clip(min=0.0), axis=1).sum(axis=1)  # Geyer 1992
-    time = max(float(np.max(2 * sums / covariances[:, 0] - 1)), 1.1)
+    noise = np.sqrt(16 * np.log(len(series)) / n_looks)  # what the largest gains by chance
+    time = max(float(np.max(2 * sums / covariances[:, 0] - 1)) - noise, 1.1)
     return float(1 / np.arctanh(1 / time))

@@ -1,0 +1,52 @@
+"""`SpikeAndSlab` beside PyMC alone, under three likelihoods, on diabetes64 with L = 0.1 R."""
+
+import argparse
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from common import compare, compile_once, diabetes64, least_ess, sample
+
+import pymc_dpp as dpp
+
+X, Y = (part.to_numpy() for part in diabetes64())
+L = 0.1 * np.corrcoef(X.T)
+COUNTS = np.random.default_rng(0).poisson(np.exp(1 + Y / 2))
+LIKELIHOODS = {
+    "Normal": lambda mean: pm.Normal("y", mean, pm.HalfNormal("noise"), observed=Y),
+    "logistic": lambda mean: pm.Bernoulli("y", logit_p=mean, observed=Y > 0),
+    "Poisson": lambda mean: pm.Poisson("y", pt.exp(mean), observed=COUNTS),
+}
+
+
+def ours() -> pt.TensorVariable:
+    return dpp.SpikeAndSlab("beta", dpp.LEnsemble("s", L))
+
+
+def pymc_alone() -> pt.TensorVariable:
+    subset = pm.Bernoulli("s", 0.5, shape=len(L), initval=np.zeros(len(L), dtype=int))
+    items = subset.nonzero()[0]
+    pm.Potential(
+        "prior", 2 * pt.log(pt.linalg.cholesky(pt.constant(L)[items][:, items]).diagonal()).sum()
+    )
+    return pm.Normal("beta", shape=len(L)) * subset
+
+
+def rate(coefficients, likelihood: str, draws: int) -> float:
+    with pm.Model() as model:
+        LIKELIHOODS[likelihood](pm.Normal("intercept", 0, 2) + X @ coefficients())
+    compile_once(coefficients.__name__, model)
+    result, seconds = sample(model, draws)
+    divergences = int(result.sample_stats["diverging"].sum())
+    print(f"  ({seconds:.1f} s, {divergences} divergences)")
+    return least_ess(result.posterior["s"]) / seconds
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=3000)
+    draws = parser.parse_args().draws
+    for name in LIKELIHOODS:
+        compare(
+            name, rate(ours, name, draws), rate(pymc_alone, name, draws), "least ESS per second"
+        )

@@ -1,0 +1,63 @@
+"""A probable subset, built by always adding the item that raises the probability most."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pymc_dpp.finite.density import Density
+from pymc_dpp.linalg.arrays import Floats, Ints, Subsets, log_or_minus_inf
+from pymc_dpp.linalg.minors import UnitMatrix
+
+type Gains = Iterator[Floats]
+"""The log-ratio for adding each item to `members`, which the caller extends between turns."""
+
+
+def greedy_mode(density: Density, size: int | None, inclusion: Callable[[Ints], Floats]) -> Ints:
+    """`inclusion(items)` gives the marginals given some items, for sets that are impossible yet."""
+    members = density.include.tolist()
+    least = density.smallest if size is None else size
+    most = density.largest if size is None else size
+    if isinstance(density.minors, UnitMatrix):
+        turns = _by_cholesky(density, density.minors, members)
+    else:
+        turns = _by_minors(density, members, inclusion)
+    while len(members) < most:
+        gains = next(turns)
+        gains[members] = -np.inf
+        if gains.max() <= (0 if len(members) >= least else -np.inf):
+            break
+        members.append(int(gains.argmax()))
+    result = np.array(sorted(members), dtype=np.int64)
+    if len(members) < least or density.logp(Subsets.single(result))[0] == -np.inf:
+        raise ValueError(f"The greedy search found no possible subset of `size` {least}.")
+    return result
+
+
+def _by_cholesky(density: Density, unit: UnitMatrix, members: list[int]) -> Gains:
+    """O(M k) a turn (Chen, Zhang and Zhou 2018)."""
+    distances = np.ones(len(density.log_weights))
+    rows = np.empty((16, len(distances)))
+    count = 0
+    while True:
+        for item in [] if unit.is_identity else members[count:]:
+            rows = rows if count < len(rows) else np.vstack([rows, rows])
+            rows[count] = unit.row(item) - rows[:count, item] @ rows[:count]
+            rows[count] /= np.sqrt(distances[item])
+            distances -= rows[count] ** 2
+            count += 1
+        yield density.log_weights + log_or_minus_inf(np.where(distances > 1e-14, distances, 0.0))
+
+
+def _by_minors(density: Density, members: list[int], inclusion: Callable[[Ints], Floats]) -> Gains:
+    while True:
+        here = np.array(members, dtype=np.int64)
+        others = np.setdiff1d(np.arange(len(density.log_weights)), here)
+        trials = Subsets.from_list([here, *(np.append(here, item) for item in others)])
+        current, *minors = density.minors.log_minors(trials)
+        gains = np.full(len(density.log_weights), -np.inf)
+        gains[others] = density.log_weights[others] + minors
+        if current > -np.inf and (gains.max() > -np.inf or len(here) >= density.smallest):
+            yield gains - current
+        else:  # any step towards a possible set is a gain
+            scores = gains if gains.max() > -np.inf else log_or_minus_inf(inclusion(here))
+            yield scores - scores[others].max() + 1

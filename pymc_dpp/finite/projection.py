@@ -1,0 +1,45 @@
+"""The frozen law on the bases among a matrix's rows."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.finite.ensembles import FrozenKDPP
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.kernels.inputs import as_floats, item_labels, precision_of
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import EPS, Floats, Numbers, Subsets, normalise_rows, row_blocks
+
+
+class FrozenProjectionDPP(FrozenKDPP):
+    """See `ProjectionDPP`."""
+
+    def __init__(self, features: Any) -> None:
+        rows = as_floats(features, "features", ndim=2)
+        if not len(rows):
+            raise ValueError("`features` needs one row per item, but has no rows.")
+        # Only the span of the columns matters. Rescaling both ways reveals its dimension.
+        units = normalise_rows(rows.T)
+        lengths = normalise_rows(rows)
+        units *= normalise_rows(rows.T)
+        blocks = [np.linalg.qr(rows[block], mode="r") for block in row_blocks(*rows.shape)]
+        _, singular, axes = np.linalg.svd(np.vstack(blocks), full_matrices=False)
+        kept = singular > max(256 * EPS, 4 * precision_of(features)) * singular.max(initial=0.0)
+        whitening = axes[kept].T / singular[kept]
+        self._change_of_basis = whitening / np.where(units > 0, units, np.inf)[:, None]
+        rows = rows @ whitening
+        kernel = LowRank(rows)
+        del rows
+        kernel.labels = item_labels(features, 0, "features")
+        super().__init__(kernel, kept.sum(), quality=lengths)
+
+    def likelihood_kernel(self) -> Numbers:
+        return FiniteProcess.likelihood_kernel(self)
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
+        """The law is the same in any basis, so the change of basis counts as a constant."""
+        kernel, lengths = self.weighted.kernel, self.weighted.quality
+        whitened = super().gradient("L", subsets, weights).times(kernel.structured().left)
+        return (
+            2 * whitened @ self._change_of_basis.T / np.where(lengths > 0, lengths, np.inf)[:, None]
+        )

@@ -1,0 +1,119 @@
+"""Dense kernels that are complex or not symmetric, and the tests of their validity."""
+
+import numpy as np
+
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Numbers, log_or_minus_inf, row_blocks
+from pymc_dpp.linalg.structured import Structured
+
+_MOST_ENUMERATED = 16
+
+
+class General(Kernel):
+    """Any square matrix. `log_diagonal` holds the squared scales that balance its entries.
+
+    `trusted` says that its minors are known to be probabilities. `origin` says why it is not
+    simply symmetric.
+    """
+
+    def __init__(
+        self, matrix: Numbers, precision: float = EPS, trusted: bool = False, origin: str = ""
+    ) -> None:
+        super().__init__()
+        self.matrix, self.precision, self.trusted, self.origin = matrix, precision, trusted, origin
+        self.balanced, scales = _balanced(matrix)
+        self.log_diagonal = 2 * log_or_minus_inf(scales)
+        self._tolerance = max(1e-12, 16 * precision)
+        self.is_hermitian = np.abs(self.balanced - self.balanced.conj().T).max() <= self._tolerance
+        self._passed: set[str] = set()
+
+    @property
+    def factor(self) -> Floats:
+        raise TypeError("Only a real symmetric kernel has a factor.")
+
+    def structured(self) -> Structured:
+        return Structured.from_dense(self.matrix)
+
+    def to_dense(self) -> Numbers:
+        return self.matrix.copy()
+
+    def block(self, items: Ints) -> Numbers:
+        return self.balanced[items[:, None], items]
+
+    def require_likelihood(self, name: str) -> None:
+        """All principal minors must be non-negative."""
+        if self.trusted or "likelihood" in self._passed:
+            return
+        values = np.linalg.eigvalsh(self.balanced + self.balanced.conj().T)
+        definite = values[0] >= -self._tolerance * max(values[-1], 2.0)
+        if self.is_hermitian and not definite:
+            raise indefinite(self.matrix, name)
+        if not (definite and (self.is_hermitian or np.isrealobj(self.matrix))):
+            self._enumerate(
+                name, marginal=False, test=f"{name} + {name}ᵀ is positive semi-definite"
+            )
+        self._passed.add("likelihood")
+
+    def require_marginal(self, name: str) -> None:
+        """All of ±det(K - I outside S) must be non-negative."""
+        if self.trusted or "marginal" in self._passed:
+            return
+        centred = 2 * self.matrix - np.eye(self.n_items)
+        contracts = np.linalg.norm(centred, 2) <= 1 + 100 * self._tolerance
+        if self.is_hermitian and not contracts:
+            values = np.linalg.eigvalsh(self.matrix)
+            raise ValueError(
+                f"The eigenvalues of `{name}` must lie in [0, 1], but they run from "
+                f"{values[0]:.6g} to {values[-1]:.6g}."
+            )
+        if not (contracts and (self.is_hermitian or np.isrealobj(self.matrix))):
+            self._enumerate(name, marginal=True, test=f"‖2{name} - I‖₂ ≤ 1")
+        self._passed.add("marginal")
+
+    def _enumerate(self, name: str, marginal: bool, test: str) -> None:
+        count = self.n_items
+        if count > _MOST_ENUMERATED:
+            raise ValueError(
+                f"`{name}` is not symmetric{self.origin}, and its validity cannot be decided. "
+                f"Beyond {_MOST_ENUMERATED} items such a kernel is accepted if it is real and "
+                f"{test}. If the asymmetry is a mistake, use `kernels.nearest_psd`."
+            )
+        identity = np.eye(count)
+        for block in row_blocks(2**count, count * count):
+            inside = (np.arange(2**count)[block, None] >> np.arange(count)) % 2 == 1
+            if marginal:
+                rows = np.where(inside[..., None], self.matrix, identity - self.matrix)
+            else:
+                rows = np.where(inside[..., None] & inside[:, None], self.balanced, identity)
+            weights = np.linalg.det(rows)
+            errors = np.maximum(-weights.real, np.abs(weights.imag))
+            if (wrong := errors > self._tolerance * np.maximum(np.abs(weights), 1)).any():
+                subset = np.flatnonzero(inside[wrong.argmax()]).tolist()
+                raise ValueError(
+                    f"`{name}` is not symmetric{self.origin}, and gives the subset {subset} a "
+                    "negative or complex probability. If the asymmetry is a mistake, use "
+                    "`kernels.nearest_psd`."
+                )
+
+
+def _balanced(matrix: Numbers) -> tuple[Numbers, Floats]:
+    """Ruiz's scaling, from the diagonal's. A skew matrix has no diagonal to go by."""
+    sizes = np.maximum(np.abs(matrix), np.abs(matrix.T))
+    largest = sizes.max(axis=1)
+    scales = np.sqrt(np.where(sizes.diagonal() > 0, sizes.diagonal(), largest))
+    scales[largest == 0] = 1.0
+    for _ in range(30):
+        rows = (sizes / scales).max(axis=1) / scales
+        rows[largest == 0] = 1.0
+        if np.abs(np.log(rows)).max() < 0.5:
+            break
+        scales *= np.sqrt(rows)
+    return matrix / scales / scales[:, None], scales * (largest > 0)
+
+
+def indefinite(matrix: Numbers, name: str) -> ValueError:
+    return ValueError(
+        f"`{name}` is not positive semi-definite: its smallest eigenvalue is "
+        f"{np.linalg.eigvalsh(matrix)[0]:.6g}. `kernels.nearest_psd` gives the closest valid "
+        "kernel."
+    )

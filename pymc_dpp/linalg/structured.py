@@ -1,0 +1,78 @@
+"""Square matrices that are a diagonal plus a product of two thin ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import Ints, Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Structured:
+    """diag(main) + left @ right.T. Sums and products keep that form, at O(M r²)."""
+
+    main: Numbers
+    left: Numbers
+    right: Numbers
+
+    __array_ufunc__ = None  # so that a NumPy scalar times this calls `__rmul__`
+
+    @classmethod
+    def from_diagonal(cls, main: Numbers) -> "Structured":
+        nothing = np.empty((len(main), 0))
+        return cls(main, nothing, nothing)
+
+    @classmethod
+    def from_dense(cls, matrix: Numbers) -> "Structured":
+        return cls(np.zeros(len(matrix)), matrix, np.eye(len(matrix)))
+
+    @classmethod
+    def from_eigenpairs(cls, values: Numbers, vectors: Numbers, rest: float = 0.0) -> "Structured":
+        """`rest` is the eigenvalue outside the span of the orthonormal `vectors`."""
+        return cls(np.full(len(vectors), rest), vectors * (values - rest), vectors)
+
+    @property
+    def T(self) -> "Structured":
+        return Structured(self.main, self.right, self.left)
+
+    def __rmul__(self, number: Any) -> "Structured":
+        return Structured(number * self.main, number * self.left, self.right)
+
+    def __add__(self, other: "Structured") -> "Structured":
+        left, right = np.hstack([self.left, other.left]), np.hstack([self.right, other.right])
+        return Structured(self.main + other.main, left, right)
+
+    def __matmul__(self, other: "Structured") -> "Structured":
+        left = np.hstack([self.times(other.left), self.left])
+        right = np.hstack([other.right, other.main[:, None] * self.right])
+        return Structured(self.main * other.main, left, right)
+
+    def complement(self) -> "Structured":
+        """The identity minus this."""
+        return Structured(1 - self.main, -self.left, self.right)
+
+    def scaled(self, weights: Numbers) -> "Structured":
+        """diag(weights) @ this @ diag(weights)."""
+        column = weights[:, None]
+        return Structured(self.main * weights**2, self.left * column, self.right * column)
+
+    def times(self, thin: Numbers) -> Numbers:
+        return self.main[:, None] * thin + self.left @ (self.right.T @ thin)
+
+    def diagonal(self) -> Numbers:
+        return self.main + np.einsum("ij,ij->i", self.left, self.right)
+
+    def block(self, items: Ints | slice = slice(None)) -> Numbers:
+        return np.diag(self.main[items]) + self.left[items] @ self.right[items].T
+
+    def resolvent(self, shift: complex) -> tuple["Structured", complex]:
+        """The inverse and the determinant of I + shift · this, by Woodbury's identity."""
+        weights = 1 / (1 + shift * self.main)
+        left = weights[:, None] * self.left
+        core = np.eye(left.shape[1]) + shift * self.right.T @ left
+        sign, log_det = np.linalg.slogdet(core)
+        inverse = Structured(
+            weights, -shift * left @ np.linalg.inv(core), weights[:, None] * self.right
+        )
+        return inverse, sign * np.exp(log_det - np.log(weights).sum())

@@ -1,0 +1,57 @@
+"""`HostOp` under JAX: a callback to the host, differentiated by the Op's own pullback."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.mode import JAX
+from pytensor.gradient import DisconnectedType, NullType
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pymc_dpp.ops.graphs import evaluate
+from pymc_dpp.ops.host import HostOp
+
+
+def _result_types(node: Apply, inputs: Any) -> tuple[Any, ...]:
+    shapes = [output.type.shape for output in node.outputs]
+    if any(None in shape for shape in shapes):
+        known = [[pt.constant(length, dtype="int64") for length in np.shape(x)] for x in inputs]
+        inferred = node.op.infer_shape(node, known)
+        shapes = [tuple(int(evaluate(pt.as_tensor(n))) for n in shape) for shape in inferred]
+    dtypes = [output.type.dtype for output in node.outputs]
+    return tuple(map(jax.ShapeDtypeStruct, shapes, dtypes))
+
+
+def _pull_back(node: Apply, inputs: Any, outputs: Any, cotangents: Any) -> tuple[Any, ...]:
+    symbols = [[x.type() for x in group] for group in (node.inputs, node.outputs, node.outputs)]
+    gradients = {
+        position: gradient
+        for position, gradient in enumerate(node.op.pullback(*symbols))
+        if not isinstance(gradient.type, DisconnectedType | NullType)
+        and node.inputs[position].dtype.startswith("float")
+    }
+    graph = FunctionGraph([x for group in symbols for x in group], list(gradients.values()))
+    JAX.optimizer.rewrite(graph)
+    values = dict(zip(gradients, jax_funcify(graph)(*inputs, *outputs, *cotangents), strict=True))
+    return tuple(values.get(position) for position in range(len(inputs)))
+
+
+@jax_funcify.register(HostOp)
+def _jax_form(op: HostOp, node: Apply, **kwargs: Any) -> Any:
+    def on_host(*inputs: Any) -> Any:
+        return op.results(node, [np.asarray(x) for x in inputs])
+
+    @jax.custom_vjp
+    def call(*inputs: Any) -> Any:
+        types = _result_types(node, inputs)
+        return jax.pure_callback(on_host, types, *inputs, vmap_method="sequential")
+
+    def forward(*inputs: Any) -> Any:
+        outputs = call(*inputs)
+        return outputs, (inputs, outputs)
+
+    call.defvjp(forward, lambda saved, cotangents: _pull_back(node, *saved, cotangents))
+    return call if len(node.outputs) > 1 else lambda *inputs: call(*inputs)[0]
