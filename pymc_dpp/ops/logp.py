@@ -75,6 +75,7 @@ class SubsetLogp(HostOp):
 
     def __init__(self, observations: Observations) -> None:
         self.observations = observations
+        self._last = Memo[Numbers]()
         self._core_ndims = [1, *map(len, observations.law.variables.values())]
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -96,11 +97,17 @@ class SubsetLogp(HostOp):
         return [pt.broadcast_shape(*batches, arrays_are_shapes=True)]
 
     def compute(self, indicators: Numbers, *values: Numbers) -> list[Any]:  # type: ignore[override]
+        if values or indicators.ndim > 1:
+            return [self._logp(indicators, values)]
+        # NUTS asks again at each leapfrog step of other variables.
+        return [self._last.get([indicators], lambda: self._logp(indicators, values)).copy()]
+
+    def _logp(self, indicators: Numbers, values: Any) -> Numbers:
         batch = self.observations.batch_shape(indicators, values)
         result = np.full(batch, -np.inf)
         for _, part, process, tally in self.observations.groups(indicators, values, batch):
             result[part] = tally.logp(process.density).reshape(result[part].shape)
-        return [result]
+        return result
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False], *([name not in _DISCRETE] for name in self.observations.law.variables)]

@@ -10,7 +10,7 @@ from pymc.exceptions import SamplingError
 
 from pymc_dpp.finite.moves.posterior import Posterior
 from pymc_dpp.finite.moves.search import candidates
-from pymc_dpp.finite.moves.tuning import Tuner
+from pymc_dpp.finite.moves.tuning import Effort, Tuner
 from pymc_dpp.linalg.arrays import Numbers, Subsets
 from pymc_dpp.ops.native import NativeCallback, NativeFunction
 from pymc_dpp.steps.correction import Correction
@@ -19,9 +19,10 @@ from pymc_dpp.steps.random_size import free_size, with_size_of
 from pymc_dpp.steps.reader import Reader, as_list
 from pymc_dpp.steps.terms import depends_on, parameters_of, terms_on
 
-# Work per draw, in about nanoseconds. Where other steps take turns, slow mixing is more likely
-# their doing, and more moves would not cure it.
-_BUDGET_ALONE, _BUDGET_SHARED, _EXPLORATION = 2e6, 5e5, 5e4
+# Where other steps take turns, a draw costs more than a few hundred moves do anyway. Slow mixing
+# is then more likely their doing, and thousands of moves would not cure it.
+_ALONE, _SHARED = Effort(least=0, most=2e6), Effort(least=6e4, most=4e5)
+_ALONE_WITH_EVIDENCE = _ALONE._replace(exploration=5e4)
 
 type Draw = tuple[dict[str, Numbers], float, int, int]
 """New values by name, the share of moves accepted, the size, and the number of moves."""
@@ -152,11 +153,13 @@ class SubsetBlock:
             raise ImpossibleStart(f"The `initvals` of `{self.name}` must hold 0s and 1s.")
         starts = {row: np.flatnonzero(indicators[row]) for row in np.ndindex(indicators.shape[:-1])}
         priors = {row: self._posterior(point, row).prior for row in starts}
-        budget = _BUDGET_ALONE if self._alone else _BUDGET_SHARED
-        exploration = _EXPLORATION * (self._alone and bool(self._dependants))
+        effort = _ALONE_WITH_EVIDENCE if self._dependants else _ALONE
+        effort = (
+            effort if self._alone else _SHARED._replace(least=_SHARED.least * (not self._native))
+        )
         for row, prior in priors.items():
             inclusion = prior.inclusion_probabilities()
-            self._tuners[row] = Tuner(inclusion, self._tune, self._moves, budget, exploration)
+            self._tuners[row] = Tuner(inclusion, self._tune, self._moves, effort)
 
         def allowed(subsets: dict[Row, Any]) -> bool:
             return all(self._posterior(point, row).allows(subsets[row]) for row in subsets)

@@ -13,7 +13,7 @@ from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.steps.dependants import Dependants
 from pymc_dpp.steps.reader import PointFunction
 
-_MOST_PROPOSALS = 30
+_MOST_PROPOSALS = 20
 _SHORTEST_RUN = 3
 
 
@@ -50,11 +50,14 @@ class Correction:
         return total if total < np.inf else -np.inf
 
     def trust(self, rng: np.random.Generator) -> float:
-        """How far this draw follows a stand-in, which may rule out what the model does not."""
+        """How far this draw follows a stand-in, whose tails may be far lighter than the model's.
+
+        The worse it fits, the more draws use its square root, and a few ignore it.
+        """
         if all(dependant.exact for dependant in self._dependants):
             return 1.0
-        doubt = 0.02 + 0.3 * (1 - self._acceptance) ** 2
-        return 1.0 if rng.random() > doubt else (0.0, 0.4)[rng.integers(2)]
+        doubt, chance = min(0.02 + 2 * (1 - self._acceptance) ** 2, 0.8), rng.random()
+        return 1.0 if chance > doubt else 0.5 if chance > doubt / 8 else 0.0
 
     def advance(
         self,
@@ -70,8 +73,11 @@ class Correction:
         normals = [dependant.to_normals(members, point) for dependant in self._dependants]
         state = self._state(point, members, normals)._replace(point=point)
         moves = chain[1].moves if chain else 1
-        run = int(min(np.exp(self._log_run), moves)) if trust == 1 else _SHORTEST_RUN
-        count = min(round(moves / run + 0.3), _MOST_PROPOSALS) or 1
+        # Enough proposals that one is all but sure to be accepted, and that they add up to `moves`.
+        fewest = np.log(0.02) / np.log(np.clip(1 - self._acceptance, 1e-3, 0.9))
+        run = np.exp(self._log_run) if trust else _SHORTEST_RUN
+        count = int(np.clip(max(fewest, moves / run) + 0.7, 1, _MOST_PROPOSALS))
+        run = int(min(run, -(-moves // count)))
         changed = chances = 0.0
         for _ in range(count):
             members, share = state.members, 0.0
@@ -95,7 +101,7 @@ class Correction:
         self._adaptations += 1
         rate = self._adaptations**-0.5
         self._acceptance += rate * (acceptance - self._acceptance) / 2
-        log_run = self._log_run + 2 * rate * (acceptance - 0.35)
+        log_run = self._log_run + 2 * rate * (acceptance - 0.4)
         self._log_run = float(np.clip(log_run, np.log(_SHORTEST_RUN), np.log(4.0 * moves)))
 
     def _state(self, point: PointType, members: Ints, normals: list[Floats]) -> State:

@@ -20,9 +20,12 @@ class FixedSubsetBlock:
         self._read_members = Reader(model.replace_rvs_by_values([subset]), np.flatnonzero)
         terms = terms_on(model, self.variables, but=accounted_by(dependants))
         self._correction = Correction(None, dependants, terms)
+        self.reset(tune=0)
 
     def reset(self, tune: int) -> None:
         self._read_members.reset()
+        self._correction.reset()
+        self._tune = tune
         for dependant in self._dependants:
             dependant.reset(tune)
 
@@ -34,7 +37,8 @@ class FixedSubsetBlock:
             singular = term.gram.log_minors(Subsets.single(members))[0] == -np.inf
             if singular or len(members) > term.largest:
                 raise ImpossibleStart("The fixed `subset` selects columns that are dependent.")
-        point, _, _ = self._correction.advance(rng, point, members, None, trust, tuning=False)
+        point, _, _ = self._correction.advance(rng, point, members, None, trust, self._tune > 0)
+        self._tune -= 1
         for dependant in self._dependants:
             dependant.learn(point)
         return point, 0.0, len(members), 0

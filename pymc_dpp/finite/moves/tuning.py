@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -44,18 +45,21 @@ class Plan:
         return 3 * self.pool_size
 
 
+class Effort(NamedTuple):
+    """Work per draw, in about nanoseconds."""
+
+    least: float
+    most: float
+    exploration: float = 0.0
+    """The least in early windows: a short run may never meet a second mode, and look fast."""
+
+
 class Tuner:
-    """Adapts a `Plan` in windows that double in length.
+    """Adapts a `Plan` in windows that double in length."""
 
-    `budget` is the most work for a draw, and `exploration` the least for a draw of an early
-    window: a short run may never meet a second mode, and would mistake that for fast mixing.
-    """
-
-    def __init__(
-        self, inclusion: Floats, tune: int, moves: int | None, budget: float, exploration: float
-    ) -> None:
+    def __init__(self, inclusion: Floats, tune: int, moves: int | None, effort: Effort) -> None:
         self._base = (_shares(inclusion) + 1 / len(inclusion)) / 2
-        self._fixed, self._budget, self._exploration = moves is not None, budget, exploration
+        self._fixed, self._effort = moves is not None, effort
         size = float(inclusion.sum())
         self.plan = Plan(moves or int(8 * (size + 2)), self._base, size)
         self._remaining, self._length = tune, min(max(tune // 31, 16), tune)
@@ -72,7 +76,7 @@ class Tuner:
         """Runs of `plan.moves` moves to make for each draw. `record` takes them all."""
         if self._fixed or self._length == self._remaining or self.plan.pool_rates is not None:
             return 1
-        return int(np.clip(self._exploration / (self.plan.moves * self.plan.cost), 1, 8))
+        return int(np.clip(self._effort.exploration / (self.plan.moves * self.plan.cost), 1, 8))
 
     def record(self, looks: Subsets, n_draws: int) -> None:
         if not self._remaining:
@@ -94,7 +98,8 @@ class Tuner:
             relaxation = plan.moves * _relaxation_time(window, counts)
             self._slowest = max(relaxation, 0.6 * self._slowest)
             fewest = 2 + plan.typical_size
-            moves = min(0.85 * self._slowest, max(self._budget / plan.cost, 4 * fewest))
+            moves = max(0.85 * self._slowest, self._effort.least / plan.cost)
+            moves = min(moves, max(self._effort.most / plan.cost, 4 * fewest))
             plan = replace(plan, moves=int(max(moves / 2.5 if self._remaining else moves, fewest)))
         self.plan = plan
 
