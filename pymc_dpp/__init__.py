@@ -1,19 +1,37 @@
 """Determinantal point processes for PyMC. Importing the package registers its step methods."""
 
 from pymc_dpp import kernels
+from pymc_dpp.continuous import limits
+from pymc_dpp.distributions.ensembles import (
+    BetaEnsemble,
+    CircularEnsemble,
+    GinibreEnsemble,
+    HermiteEnsemble,
+    JacobiEnsemble,
+    LaguerreEnsemble,
+)
 from pymc_dpp.distributions.regression import LinearRegression
 from pymc_dpp.distributions.subsets import DPP, KDPP, LEnsemble, ProjectionDPP
 from pymc_dpp.finite.items import to_indicators
 from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
+from pymc_dpp.steps.tridiagonal_gibbs import TridiagonalGibbs
 
 __all__ = [
     "DPP",
     "KDPP",
     "AddDeleteSwap",
     "BasisExchange",
+    "BetaEnsemble",
+    "CircularEnsemble",
+    "GinibreEnsemble",
+    "HermiteEnsemble",
+    "JacobiEnsemble",
     "LEnsemble",
+    "LaguerreEnsemble",
     "LinearRegression",
     "ProjectionDPP",
+    "TridiagonalGibbs",
     "kernels",
+    "limits",
     "to_indicators",
 ]

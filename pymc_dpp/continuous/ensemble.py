@@ -1,0 +1,158 @@
+"""What all frozen ensembles share."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
+from pymc_dpp.linalg.gaps import log_gaps, separate
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 or value < least:
+        raise ValueError(f"`{name}` must be a constant integer ≥ {least}, but it is {value!r}.")
+    return int(float(value))
+
+
+def as_positive(value: Any, name: str, ndim: int | None = None) -> Floats:
+    array = as_floats(value, name, ndim)
+    if (array <= 0).any():
+        raise ValueError(f"`{name}` must be positive, but it holds {array.min():g}.")
+    return array
+
+
+def _sum_over_pairs(measure: Callable[[Floats], float]) -> Callable[[Floats, int], Floats]:
+    def total(points: Floats, n: int) -> Floats:
+        sums = [measure(row) for row in np.ascontiguousarray(points).reshape(-1, n)]
+        return np.reshape(sums, points.shape[:-1])
+
+    return total
+
+
+def _log_pairs(distance: Callable[..., Floats], *coordinates: Floats) -> Floats:
+    total = np.zeros(coordinates[0].shape[:-1])
+    for i in range(1, coordinates[0].shape[-1]):
+        total += np.log(distance(*(x[..., i, None] - x[..., :i] for x in coordinates))).sum(axis=-1)
+    return total
+
+
+NUMPY = SimpleNamespace(
+    abs=np.abs,
+    log=np.log,
+    log1p=np.log1p,
+    sin=np.sin,
+    sqrt=np.sqrt,
+    gammaln=special.gammaln,
+    log_gaps=_sum_over_pairs(log_gaps),
+    log_pairs=_log_pairs,
+)
+"""What a density is written with. The distributions pass the same functions in PyTensor."""
+
+
+class Ensemble:
+    """A law on n points. Parameters that are arrays make a batch of laws."""
+
+    names: ClassVar[tuple[str, ...]]
+    """The parameters, in the order in which `log_density` takes them."""
+    signed: ClassVar[tuple[str, ...]] = ()
+    """Those that need not be positive."""
+    lower: ClassVar[float] = -np.inf
+    upper: ClassVar[float] = np.inf
+    point_shape: ClassVar[tuple[int, ...]] = ()
+    """Points that are single numbers are sorted."""
+
+    def __init__(self, n: int, *values: Any) -> None:
+        self.n = as_count(n, "n")
+        self.values = [self.checked(*pair) for pair in zip(self.names, values, strict=True)]
+        self.batch_shape = self.broadcast([value.shape for value in self.values])
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Floats:
+        return as_floats(value, name) if name in cls.signed else as_positive(value, name)
+
+    @classmethod
+    def broadcast(cls, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+        """The shape of the batch, from those of the parameters."""
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            listed = ", ".join(f"`{n}` {s}" for n, s in zip(cls.names, shapes, strict=True))
+            raise ValueError(f"The batch shapes do not broadcast: {listed}.") from None
+
+    @staticmethod
+    def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:
+        """On the support, with the functions of `math`."""
+        raise NotImplementedError
+
+    @classmethod
+    def supports(cls, x: Any) -> Bools:
+        """Whether each set of points is in order and within bounds; in NumPy or PyTensor."""
+        inside = (x[..., 0] > cls.lower) & (x[..., -1] < cls.upper)
+        return inside & (x[..., 1:] > x[..., :-1]).all(axis=-1)
+
+    def logp(self, points: Any) -> Any:
+        """The log-density of one set of points, or of an array of them."""
+        x, shape = as_floats(points, "points"), (self.n, *self.point_shape)
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"The shape of `points` must end in {shape}, but it is {x.shape}.")
+        with np.errstate(all="ignore"):
+            logp = self.log_density(self._math(), x, self.n, *self.values)
+        return np.where(self.supports(x), logp, -np.inf)[()]
+
+    def _math(self) -> Any:
+        return NUMPY
+
+    def sample(self, size: Any = None, *, random_seed: Any = None) -> Floats:
+        """Draw one set of points, or an array of `size` sets.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            By default, the shape of the batch of parameters.
+        random_seed : int or Generator, optional
+        """
+        if size is None:
+            size = self.batch_shape
+        lengths = size if isinstance(size, tuple | list) else (size,)
+        if not all(isinstance(length, Integral) and length >= 0 for length in lengths):
+            raise ValueError(f"`size` is the number of sets to draw, and cannot be {size!r}.")
+        return self.draw(np.random.default_rng(random_seed), tuple(lengths))
+
+    def draw(self, rng: np.random.Generator | None, size: tuple[int, ...]) -> Floats:
+        """Without a generator, a typical set of points in place of each draw."""
+        members = np.arange(np.prod(self.batch_shape, dtype=int)).reshape(self.batch_shape)
+        try:
+            members = np.broadcast_to(members, size).ravel()
+        except ValueError:
+            raise ValueError(
+                f"`size` is {size}, which does not hold the batch of parameters {self.batch_shape}."
+            ) from None
+        result = np.empty((len(members), self.n, *self.point_shape))
+        with np.errstate(under="ignore"):
+            for rows in row_blocks(len(members), 4 * self.n):
+                result[rows] = self._draw(rng, members[rows])
+        if not np.isfinite(result).all():
+            raise OverflowError("The points exceed the range of floating point. Use other units.")
+        if not self.point_shape:
+            separate(result, self.lower, self.upper)
+        return result.reshape(*size, *result.shape[1:])
+
+    def _draw(self, rng: np.random.Generator | None, members: Any) -> Floats:
+        """One row for each of these members of the flattened batch."""
+        raise NotImplementedError
+
+    def columns(self, members: Any) -> list[Floats]:
+        """The scalar parameters of some members, each as a column."""
+        return [
+            np.broadcast_to(value, self.batch_shape).ravel()[members, None]
+            if value.size > 1
+            else value.reshape(1, 1)
+            for value in self.values
+        ]

@@ -1,0 +1,104 @@
+"""The limits of the Hermite, Laguerre and Jacobi ensembles."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.continuous.limits.bounded import BoundedLaw, angle_of
+from pymc_dpp.linalg.arrays import Floats
+
+
+def _arc_over_x(x: Any, low: Any, high: Any) -> Floats:
+    """The integral up to x of √((high - t)(t - low)) / t."""
+    angle = angle_of(x, low, high)
+    turn = np.arctan2(np.sqrt(high) * np.sin(angle / 2), np.sqrt(low) * np.cos(angle / 2))
+    return ((high - low) * np.sin(angle) + (high + low) * angle) / 2 - 2 * np.sqrt(
+        low * high
+    ) * turn
+
+
+class Semicircle(BoundedLaw):
+    """Wigner's law on [-2, 2], with variance 1.
+
+    For a `HermiteEnsemble`, `loc` is its `mu` and `scale` its `spread`.
+
+    Examples
+    --------
+    >>> print(semicircle(loc=10, scale=3).std().round(6))
+    3.0
+    """
+
+    def _pdf(self, x: Floats) -> Floats:
+        return np.sqrt(4 - x * x) / (2 * np.pi)
+
+    def _cdf(self, x: Floats) -> Floats:
+        angle = 2 * angle_of(x, -2, 2)
+        return (angle - np.sin(angle)) / (2 * np.pi)
+
+
+class MarchenkoPastur(BoundedLaw):
+    """The spectrum of the covariance of m observations of n variables; `ratio` = n / m ≤ 1.
+
+    For a `LaguerreEnsemble`, m = n - 1 + 2 alpha / β and `scale` = theta β m / 2.
+
+    Examples
+    --------
+    >>> print(*marchenko_pastur(0.25).support())
+    0.25 2.25
+    """
+
+    def _argcheck(self, ratio: Floats) -> Any:
+        return (ratio > 0) & (ratio <= 1)
+
+    def _get_support(self, ratio: Floats) -> tuple[Floats, Floats]:
+        root = np.sqrt(abs(ratio))
+        return (1 - root) ** 2, (1 + root) ** 2
+
+    def _pdf(self, x: Floats, ratio: Floats) -> Floats:
+        low, high = self._get_support(ratio)
+        return np.sqrt((high - x) * _share(x, low)) / (2 * np.pi * ratio)
+
+    def _cdf(self, x: Floats, ratio: Floats) -> Floats:
+        return _arc_over_x(x, *self._get_support(ratio)) / (2 * np.pi * ratio)
+
+
+class Wachter(BoundedLaw):
+    """The limit of a `JacobiEnsemble`, whose shapes are `a` and `b` times β n / 2.
+
+    Both are ≥ 0. At 0 and 0 it is the arcsine law.
+
+    Examples
+    --------
+    >>> print(wachter(1, 1).cdf(0.5).round(6))
+    0.5
+    """
+
+    def _argcheck(self, a: Floats, b: Floats) -> Any:
+        return (a >= 0) & (b >= 0)
+
+    def _get_support(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
+        return _lower_edge(a, b), 1 - _lower_edge(b, a)
+
+    def _pdf(self, x: Floats, a: Floats, b: Floats) -> Floats:
+        shares = _share(x, _lower_edge(a, b)) * _share(1 - x, _lower_edge(b, a))
+        return (2 + a + b) * np.sqrt(shares) / (2 * np.pi)
+
+    def _cdf(self, x: Floats, a: Floats, b: Floats) -> Floats:
+        low, high = self._get_support(a, b)
+        mirrored = _arc_over_x(1 - low, 1 - high, 1 - low) - _arc_over_x(1 - x, 1 - high, 1 - low)
+        return (2 + a + b) * (_arc_over_x(x, low, high) + mirrored) / (2 * np.pi)
+
+
+def _lower_edge(a: Floats, b: Floats) -> Floats:
+    return (a / (np.sqrt(abs((1 + a) * (1 + a + b))) + np.sqrt(abs(1 + b)))) ** 2
+
+
+def _share(x: Floats, edge: Floats) -> Floats:
+    """(x - edge) / x², which is infinite at a hard edge."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(x > 0, np.maximum(x - edge, 0) / x / x, np.inf)
+
+
+semicircle = Semicircle(momtype=0, a=-2, b=2, name="semicircle")
+marchenko_pastur = MarchenkoPastur(momtype=0, name="marchenko_pastur")
+wachter = Wachter(momtype=0, name="wachter")

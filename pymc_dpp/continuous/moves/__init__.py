@@ -1,0 +1,1 @@
+"""Markov moves on sorted points, one algorithm a file."""

@@ -1,0 +1,109 @@
+"""What a chain needs from an ensemble: its weight, its extent, and proposals that keep its law."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_dpp.continuous.classical import FrozenHermite, FrozenLaguerre, TridiagonalEnsemble
+from pymc_dpp.continuous.moves.gas import Gas
+from pymc_dpp.continuous.moves.sweep import sweep
+from pymc_dpp.continuous.moves.wells import Wells
+from pymc_dpp.continuous.orthogonal import recurrence
+from pymc_dpp.continuous.potential import Potential
+from pymc_dpp.linalg.arrays import Floats
+from pymc_dpp.linalg.eigenvalues import jacobi_eigenvalues
+from pymc_dpp.linalg.rebuild import entries_of
+from pymc_dpp.linalg.stream import new_stream
+
+LEAST_BETA = 0.1
+"""Below it the spectral weights can underflow, and the points are so free that jumps suffice."""
+
+
+class Prior:
+    n: int
+    gas: Gas
+    is_exact = False
+    """Whether refreshing all entries gives an independent draw."""
+    has_ridges = False
+    wells: Wells | None = None
+
+    @cached_property
+    def reach(self) -> Floats:
+        """The intervals into which points jump. They never depend on the chain."""
+        raise NotImplementedError
+
+    @property
+    def has_matrix(self) -> bool:
+        return self.gas.beta >= LEAST_BETA
+
+    def refresh(
+        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+    ) -> Floats:
+        """Update a block of the 2n - 1 entries of the points' matrix, reversibly."""
+        raise NotImplementedError
+
+    def _weights(self, rng: np.random.Generator) -> Floats:
+        """Dirichlet(β/2), up to a factor that does not matter."""
+        return rng.standard_gamma(self.gas.beta / 2, self.n) + 1e-280
+
+
+class ClassicalPrior(Prior):
+    is_exact = True
+
+    def __init__(self, law: TridiagonalEnsemble) -> None:
+        self.n, self._law, self._columns = law.n, law, law.columns(0)
+        beta, first, second = map(float, law.values)
+        if isinstance(law, FrozenHermite):
+            self.gas = Gas(beta, np.array([0, 0, 0.5]), first, second)
+        elif isinstance(law, FrozenLaguerre):
+            self.gas = Gas(beta, np.array([0, 1.0]), 0.0, second, first - 1, lower=0.0)
+        else:
+            self.gas = Gas(beta, np.zeros(1), 0.0, 1.0, first - 1, second - 1, 0.0, 1.0)
+
+    @cached_property
+    def reach(self) -> Floats:
+        ends = self._law.draw(None, ())[[0, -1]] + np.array([-3, 3]) * self.gas.scale
+        return ends.clip(self.gas.lower, self.gas.upper)[None]
+
+    def refresh(
+        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+    ) -> Floats:
+        variables = self._law.draw_variables(rng, 1, *self._columns)
+        if stop - start < 2 * self.n - 1:
+            kept = self._law.variables_of(points, self._weights(rng))
+            variables[0, :start], variables[0, stop:] = kept[:start], kept[stop:]
+        return self._law.points_of(variables, *self._columns)[0]
+
+
+class PolynomialPrior(Prior):
+    def __init__(self, n: int, beta: float, potential: Potential) -> None:
+        self.n, self.potential = n, potential
+        self.gas = Gas(beta, potential.coefficients, potential.centre, potential.scale)
+        self.has_ridges = len(potential.ridges()) > 0
+
+    @cached_property
+    def typical(self) -> Floats:
+        """In the potential's variable t, with the right share of points in each well."""
+        return recurrence(self.potential, self.n, self.gas.beta).zeros()
+
+    @cached_property
+    def wells(self) -> Wells | None:  # type: ignore[override]
+        # A few points that repel mildly change wells by jumps alone, with no modes to find.
+        needed = self.has_ridges and self.n > 1 and (self.gas.beta > 2 or self.n > 30)
+        return Wells(self.potential, self.gas.beta, self.typical) if needed else None
+
+    @cached_property
+    def reach(self) -> Floats:
+        return self.gas.centre + self.gas.scale * self.potential.reach(self.n, self.gas.beta)
+
+    @cached_property
+    def _slice_width(self) -> float:
+        return np.diff(self.reach).max() / self.gas.scale / np.sqrt(4 + 2 * self.gas.beta * self.n)
+
+    def refresh(
+        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+    ) -> Floats:
+        beta, coefficients, centre, scale, *_ = self.gas
+        entries = entries_of((points - centre) / scale, self._weights(rng))
+        sweep(entries, beta, coefficients, self._slice_width, start, stop, sweeps, new_stream(rng))
+        return centre + scale * jacobi_eigenvalues(entries[None])[0]

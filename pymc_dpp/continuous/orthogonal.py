@@ -1,0 +1,56 @@
+"""The ensemble of any potential at β = 2, through its orthogonal polynomials."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_dpp.continuous.potential import Potential
+from pymc_dpp.linalg.arrays import Floats
+from pymc_dpp.linalg.eigenvalues import jacobi_eigenvalues
+from pymc_dpp.linalg.stieltjes import stieltjes
+
+
+class Recurrence(NamedTuple):
+    """For the weight exp(-2U(t)/β), whose zeros follow the β-ensemble of U."""
+
+    entries: Floats
+    log_norms: float
+    """The sum of the logs of the squared norms of the first n monic polynomials."""
+    nodes: Floats
+    occupancy: Floats
+    """The mean number of points at each node of the grid."""
+
+    def zeros(self) -> Floats:
+        return jacobi_eigenvalues(self.entries[None])[0]
+
+
+def recurrence(potential: Potential, n: int, beta: float = 2.0) -> Recurrence:
+    """By the trapezoidal rule, on grids that are refined until two agree."""
+    reach, last = potential.reach(n, beta if beta < 2 else beta * (1 + 40 / n)), None
+    for doubling in range(9):
+        count = (2 * n + 64) * 2**doubling
+        nodes = np.linspace(reach[:, 0], reach[:, 1], count, axis=1).ravel()
+        log_weights = np.log(np.diff(reach) / (count - 1)).repeat(count)
+        log_weights -= 2 / beta * potential(nodes)
+        top = log_weights.max()
+        entries, log_mass, occupancy = stieltjes(nodes, log_weights - top, n)
+        with np.errstate(divide="ignore", invalid="ignore"):  # a grid too coarse for n points
+            terms = np.arange(n - 1, 0, -1) * np.log(entries[1::2])
+            log_norms = float(n * (log_mass + top) + terms.sum())
+            # The grid's error falls exponentially, so the finer one is far better than this.
+            if last is not None and abs(log_norms - last) < 1e-7 * n:
+                return Recurrence(entries, log_norms, nodes, occupancy)
+        last = log_norms
+    raise FloatingPointError(
+        "The wells of `potential` are too narrow, for their distance, to be resolved in floating "
+        "point."
+    )
+
+
+def log_normaliser(potential: Potential, n: int, n_terms: int) -> tuple[float, Floats]:
+    """At β = 2, with its gradient in the first `n_terms` coefficients: minus E Σ xᵖ."""
+    found = recurrence(potential, n)
+    places = potential.centre + potential.scale * found.nodes
+    moments = [found.occupancy @ places**power for power in range(n_terms)]
+    value = found.log_norms + n * n * np.log(potential.scale) - n * potential.floor
+    return value, -np.array(moments)

@@ -1,0 +1,192 @@
+"""The β-ensemble of a polynomial potential."""
+
+from functools import cached_property, lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.continuous.classical import FrozenHermite
+from pymc_dpp.continuous.ensemble import NUMPY, Ensemble, as_count
+from pymc_dpp.continuous.moves.chain import Chain
+from pymc_dpp.continuous.moves.priors import ClassicalPrior, PolynomialPrior, Prior
+from pymc_dpp.continuous.moves.tuning import lag_correlation, summaries
+from pymc_dpp.continuous.orthogonal import log_normaliser
+from pymc_dpp.continuous.potential import Potential, as_coefficients
+from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.linalg.arrays import Floats
+
+_RESIDUAL_CORRELATION = 1e-4
+_LONGEST_PILOT = 2**15
+
+
+def _as_hermite(math: Any, coefficients: Any) -> tuple[Any, Any]:
+    """mu and sigma of a quadratic potential."""
+    linear, square = coefficients[..., 1], coefficients[..., 2]
+    return -linear / (2 * square), 1 / math.sqrt(2 * square)
+
+
+class Member:
+    """One law of a batch, with what it has had to work out."""
+
+    def __init__(self, n: int, beta: float, coefficients: Floats) -> None:
+        self.n, self.beta, self.coefficients = n, beta, coefficients
+        self.hermite = None
+        if not coefficients[3:].any():
+            self.hermite = FrozenHermite(n, beta, *_as_hermite(NUMPY, coefficients))
+
+    @cached_property
+    def potential(self) -> Potential:
+        return Potential(self.coefficients)
+
+    @cached_property
+    def prior(self) -> Prior:
+        return ClassicalPrior(self.hermite) if self.hermite else self._polynomial
+
+    @cached_property
+    def _polynomial(self) -> PolynomialPrior:
+        return PolynomialPrior(self.n, self.beta, self.potential)
+
+    @cached_property
+    def normaliser(self) -> tuple[float, Floats]:
+        """Its log and that log's gradient; 0 where it is not known."""
+        n_terms = len(self.coefficients)
+        if self.beta == 2:
+            return log_normaliser(self.potential, self.n, n_terms)
+        if self.hermite is None:
+            return 0.0, np.zeros(n_terms)
+        x = self.hermite.draw(None, ())
+        energy = np.polynomial.polynomial.polyval(x, self.coefficients).sum()
+        value = self.beta * NUMPY.log_gaps(x, self.n) - energy - self.hermite.logp(x)
+        return float(value), np.full(n_terms, np.nan)
+
+    def _typical(self) -> Floats:
+        return self.potential.centre + self.potential.scale * self._polynomial.typical
+
+    @cached_property
+    def _pilot(self) -> tuple[Floats, int]:
+        """Points at which a chain has converged, and the steps in which it forgets them.
+
+        Its seed is fixed, so that keeping the result does not change what a user's seed draws.
+        """
+        chain, length = Chain(self.prior, self._typical(), np.random.default_rng(0)), 32
+        while length <= _LONGEST_PILOT:
+            history = [summaries(self._step(chain, 1)) for _ in range(length)]
+            steps = np.log(_RESIDUAL_CORRELATION) / np.log(max(lag_correlation(history), 0.2))
+            if length >= 3 * steps:
+                return chain.points, int(np.ceil(steps))
+            length *= 2
+        raise RuntimeError(
+            "The chain for this `potential` did not converge, so there are no forward draws. "
+            "Sample it in a model, and check the diagnostics."
+        )
+
+    def _step(self, chain: Chain, count: int) -> Floats:
+        for _ in range(count):
+            chain.advance_alone(3 * self.potential.degree if self.prior.has_matrix else 4)
+        return chain.points
+
+    def draw(self, rng: np.random.Generator | None, count: int) -> Floats:
+        if self.hermite:
+            return self.hermite.draw(rng, (count,))
+        if rng is None:
+            return np.tile(self._typical(), (count, 1))
+        points, steps = self._pilot
+        chain = Chain(self.prior, points.copy(), rng)
+        return np.array([self._step(chain, steps).copy() for _ in range(count)])
+
+
+@lru_cache(maxsize=64)
+def _member(n: int, beta: float, coefficients: tuple[float, ...]) -> Member:
+    as_coefficients(coefficients)  # refuses what confines nothing
+    return Member(n, beta, np.array(coefficients))
+
+
+def normalisers(n: int, beta: Floats, potential: Floats) -> tuple[Floats, Floats]:
+    """For a batch: the logs and their gradients. The log is inf where there is no such law."""
+    shape = np.broadcast_shapes(beta.shape, potential.shape[:-1])
+    beta, potential = (
+        np.broadcast_to(beta, shape),
+        np.broadcast_to(potential, (*shape, potential.shape[-1])),
+    )
+    values, gradients = np.full(shape, np.inf), np.zeros(potential.shape)
+    for index in np.ndindex(shape):
+        try:
+            with np.errstate(all="ignore"):
+                member = _member(n, float(beta[index]), tuple(potential[index].tolist()))
+                values[index], gradients[index] = member.normaliser
+        except (ValueError, ArithmeticError):
+            continue
+    return values, gradients
+
+
+class FrozenBetaEnsemble(Ensemble):
+    """See `BetaEnsemble`."""
+
+    names = ("beta", "potential")
+    signed = ("potential",)
+
+    def __init__(self, n: int, beta: Any, potential: Any) -> None:
+        super().__init__(n, beta, potential)
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Floats:
+        return as_coefficients(value) if name == "potential" else super().checked(name, value)
+
+    @classmethod
+    def broadcast(cls, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+        return super().broadcast([shapes[0], shapes[1][:-1]])
+
+    @staticmethod
+    def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:
+        beta, potential = values
+        n_terms = math.length(potential)
+        if n_terms == 3:
+            return FrozenHermite.log_density(math, x, n, beta, *_as_hermite(math, potential))
+        energy = potential[..., -1, None]
+        for power in range(n_terms - 2, -1, -1):
+            energy = energy * x + potential[..., power, None]
+        normaliser = math.log_normaliser(n, beta, potential)
+        return beta * math.log_gaps(x, n) - energy.sum(axis=-1) - normaliser
+
+    def _math(self) -> Any:
+        return SimpleNamespace(
+            **vars(NUMPY),
+            length=lambda array: array.shape[-1],
+            log_normaliser=lambda *arguments: normalisers(*arguments)[0],
+        )
+
+    def member(self, number: int = 0) -> Member:
+        """Of the flattened batch."""
+        beta, potential = self.values
+        index = np.unravel_index(number, self.batch_shape)
+        row = np.broadcast_to(potential, (*self.batch_shape, potential.shape[-1]))[index]
+        return _member(
+            self.n, float(np.broadcast_to(beta, self.batch_shape)[index]), tuple(row.tolist())
+        )
+
+    def _draw(self, rng: np.random.Generator | None, members: Any) -> Floats:
+        result = np.empty((len(members), self.n))
+        for number, count in zip(*np.unique(members, return_counts=True), strict=True):
+            result[members == number] = self.member(number).draw(rng, count)
+        return result
+
+    def sweep(self, points: Any, sweeps: int = 1, *, random_seed: Any = None) -> Floats:
+        """One draw of `TridiagonalGibbs` from given points, for studies of its convergence.
+
+        Parameters
+        ----------
+        points : array of shape (n,)
+            Strictly ascending.
+        sweeps : int
+            Gibbs sweeps over the tridiagonal matrix.
+        random_seed : int or Generator, optional
+        """
+        x = as_floats(points, "points", 1)
+        if self.batch_shape:
+            raise ValueError("`sweep` needs one `beta` and one `potential`, not a batch.")
+        if len(x) != self.n or not self.supports(x):
+            raise ValueError(f"`points` must be {self.n} numbers in strictly ascending order.")
+        chain = Chain(self.member().prior, x, np.random.default_rng(random_seed))
+        chain.advance_alone(as_count(sweeps, "sweeps"))
+        return x

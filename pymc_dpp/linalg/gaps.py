@@ -1,0 +1,81 @@
+"""Sums over the pairs of points on a line, in O(n) memory."""
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import EPS, Floats
+from pymc_dpp.linalg.jit import compiled, inner
+
+_CHUNK = 32
+_TINY = float(np.finfo(np.float64).tiny)
+
+
+@inner
+def log_distances(points: Floats, place: float) -> float:
+    """Σ log |x - place|, with one logarithm for many points unless their product is extreme."""
+    total = 0.0
+    for start in range(0, len(points), _CHUNK):
+        chunk, product = points[start : start + _CHUNK], 1.0
+        for j in range(len(chunk)):
+            product *= abs(chunk[j] - place)
+        if 1e-200 < product < 1e200:
+            total += np.log(product)
+        else:
+            for j in range(len(chunk)):
+                total += np.log(abs(chunk[j] - place))
+    return total
+
+
+@compiled
+def log_gaps(points: Floats) -> float:
+    """The sum of log |xⱼ - xᵢ| over i < j."""
+    total = 0.0
+    for i in range(1, len(points)):
+        total += log_distances(points[:i], points[i])
+    return total
+
+
+@compiled
+def repulsion(points: Floats) -> Floats:
+    """The gradient of `log_gaps`."""
+    result = np.zeros(len(points))
+    for i in range(len(points)):
+        place, total = points[i], 0.0
+        for j in range(i):
+            push = 1.0 / (place - points[j])
+            total += push
+            result[j] -= push
+        result[i] = total
+    return result
+
+
+@compiled
+def stiffness(points: Floats, direction: Floats) -> tuple[Floats, Floats]:
+    """Minus the Hessian of `log_gaps`: its product with `direction`, and its diagonal."""
+    product, diagonal = np.empty(len(points)), np.empty(len(points))
+    for i in range(len(points)):
+        pull = total = 0.0
+        for j in range(len(points)):
+            spring = 1.0 / (points[i] - points[j]) ** 2 if j != i else 0.0
+            pull += spring * (direction[i] - direction[j])
+            total += spring
+        product[i], diagonal[i] = pull, total
+    return product, diagonal
+
+
+@compiled
+def separate(rows: Floats, lower: float, upper: float) -> None:
+    """Nudge points that rounding has tied, or put on a bound, by a few units in the last place.
+
+    One unit would not survive the trip through a transform and back.
+    """
+    for points in rows:
+        bound = lower
+        for i in range(len(points)):
+            if bound > -np.inf:
+                points[i] = max(points[i], bound + max(4 * EPS * abs(bound), _TINY))
+            bound = points[i]
+        bound = upper
+        for i in range(len(points) - 1, -1, -1):
+            if bound < np.inf:
+                points[i] = min(points[i], bound - max(2 * EPS * abs(bound), _TINY / 2))
+            bound = points[i]
