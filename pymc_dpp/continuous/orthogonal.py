@@ -6,25 +6,25 @@ import numpy as np
 
 from pymc_dpp.continuous.potential import Potential
 from pymc_dpp.linalg.arrays import Floats
-from pymc_dpp.linalg.eigenvalues import jacobi_eigenvalues
 from pymc_dpp.linalg.stieltjes import stieltjes
 
 
-class Recurrence(NamedTuple):
-    """For the weight exp(-2U(t)/β), whose zeros follow the β-ensemble of U."""
+class Determinantal(NamedTuple):
+    """The β = 2 ensemble of 2U / β, whose points spread as those of the β-ensemble of U do."""
 
-    entries: Floats
     log_norms: float
     """The sum of the logs of the squared norms of the first n monic polynomials."""
     nodes: Floats
     occupancy: Floats
     """The mean number of points at each node of the grid."""
 
-    def zeros(self) -> Floats:
-        return jacobi_eigenvalues(self.entries[None])[0]
+    def typical(self, n: int) -> Floats:
+        """Quantiles of the density; off centre, or one would lie between two equal wells."""
+        below = self.occupancy.cumsum() - self.occupancy / 2
+        return np.interp(np.arange(n) + 0.45, below, self.nodes)
 
 
-def recurrence(potential: Potential, n: int, beta: float = 2.0) -> Recurrence:
+def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinantal:
     """By the trapezoidal rule, on grids that are refined until two agree."""
     reach, last = potential.reach(n, beta if beta < 2 else beta * (1 + 40 / n)), None
     for doubling in range(9):
@@ -39,7 +39,7 @@ def recurrence(potential: Potential, n: int, beta: float = 2.0) -> Recurrence:
             log_norms = float(n * (log_mass + top) + terms.sum())
             # The grid's error falls exponentially, so the finer one is far better than this.
             if last is not None and abs(log_norms - last) < 1e-7 * n:
-                return Recurrence(entries, log_norms, nodes, occupancy)
+                return Determinantal(log_norms, nodes, occupancy)
         last = log_norms
     raise FloatingPointError(
         "The wells of `potential` are too narrow, for their distance, to be resolved in floating "
@@ -49,7 +49,7 @@ def recurrence(potential: Potential, n: int, beta: float = 2.0) -> Recurrence:
 
 def log_normaliser(potential: Potential, n: int, n_terms: int) -> tuple[float, Floats]:
     """At β = 2, with its gradient in the first `n_terms` coefficients: minus E Σ xᵖ."""
-    found = recurrence(potential, n)
+    found = determinantal(potential, n)
     places = potential.centre + potential.scale * found.nodes
     moments = [found.occupancy @ places**power for power in range(n_terms)]
     value = found.log_norms + n * n * np.log(potential.scale) - n * potential.floor

@@ -21,7 +21,7 @@ from tests.oracles import assert_mean_matches, sample
 TILTED = [0.7, 0.4, -2, 0, 0.5]
 LAWS = {
     "hermite": (dpp.HermiteEnsemble, {"beta": 0.5, "mu": 1, "sigma": 0.5}, -3, 5),
-    "spread": (dpp.HermiteEnsemble, {"beta": 3, "spread": 0.5}, -4, 4),
+    "spread": (dpp.HermiteEnsemble, {"beta": 3, "spread": 0.5}, -3, 3),
     "laguerre": (dpp.LaguerreEnsemble, {"beta": 1.5, "alpha": 1.5, "theta": 0.5}, 0, 20),
     "jacobi": (dpp.JacobiEnsemble, {"beta": 2.5, "a": 0.5, "b": 3}, 0, 1),
     "circular": (dpp.CircularEnsemble, {"beta": 1.5}, 0, 2 * np.pi),
@@ -38,7 +38,7 @@ def value_of(graph):
 @pytest.mark.parametrize("n", [1, 2, 3])
 def test_densities_integrate_to_one(name, n):
     family, parameters, low, high = LAWS[name]
-    x, volumes = chamber(n, low, high, 64)
+    x, volumes = chamber(n, low, high, 90)
     logp = value_of(pm.logp(family.dist(n, **parameters), x))
     assert volumes @ np.exp(logp) == pytest.approx(1, abs=1e-6)
     np.testing.assert_allclose(family.frozen(n, **parameters).logp(x[::97]), logp[::97], atol=1e-9)

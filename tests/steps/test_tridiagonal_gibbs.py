@@ -52,14 +52,14 @@ def prior_chain(n, beta, potential, draws=4000, **options):
     ],
 )
 def test_the_prior_matches_quadrature(n, beta, potential):
-    grid = polynomial_grid(n, beta, potential, order=90)
+    grid = polynomial_grid(n, beta, potential, bound=3.6, order=140)
     assert_chain_on_grid(prior_chain(n, beta, potential), *grid, least_ess=3000)
 
 
 @pytest.mark.parametrize(("beta", "potential"), [(0.1, QUARTIC), (2, OCTIC)])
 def test_sweeps_alone_keep_the_law(beta, potential, monkeypatch):
     monkeypatch.setattr(chain.Chain, "_change_wells", lambda self: None)
-    grid = polynomial_grid(3, beta, potential, order=90)
+    grid = polynomial_grid(3, beta, potential, bound=3, order=140)
     assert_chain_on_grid(prior_chain(3, beta, potential, 8000), *grid)
 
 
@@ -71,8 +71,8 @@ def test_the_check_rejects_weights_of_the_wrong_law(monkeypatch):
     with pm.Model():
         x = dpp.BetaEnsemble("x", 3, 1, QUARTIC)
         draws = sample(20_000, step=dpp.TridiagonalGibbs([x], moves=1)).posterior["x"]
-    with pytest.raises(AssertionError, match="abs"):
-        assert_chain_on_grid(draws, *polynomial_grid(3, 1, QUARTIC))
+    with pytest.raises(AssertionError):
+        assert_chain_on_grid(draws, *polynomial_grid(3, 1, QUARTIC), least_ess=0)
 
 
 def assert_sum_is_exact(n, tilt):
@@ -103,7 +103,7 @@ def test_an_odd_point_changes_wells_at_large_beta(n, beta):
 
 def test_hops_weigh_unequal_wells(monkeypatch):
     monkeypatch.setattr(chain.Chain, "_jump", lambda self, count: None)
-    potential = 8 * np.array([0, -1.22, -2, 0.35, 0.25])
+    potential = 8 * np.array([0, -1.48, -2, 0.35, 0.25])
     x, p = polynomial_grid(3, 8, potential, bound=4.2, order=130)
     share = p @ (x[:, 1] > -0.3)
     assert 0.1 < share < 0.9

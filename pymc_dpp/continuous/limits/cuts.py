@@ -18,6 +18,7 @@ from pymc_dpp.linalg.arrays import Floats
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(200)
 ANGLES, ANGLE_WEIGHTS = np.pi / 2 * (1 + _NODES), np.pi / 2 * _WEIGHTS
 _TOLERANCE = 1e-9
+_NARROWEST_GAP = 1e-6
 
 
 class Cuts:
@@ -67,14 +68,18 @@ class Cuts:
 def solve_cuts(slope: Floats, guesses: list[Floats]) -> Cuts:
     """The solution that passes the Euler–Lagrange conditions, which only the true one does."""
     for edges in guesses:
-        while len(edges) <= len(slope):
+        for _ in slope:
+            if len(edges) > len(slope) + 1:
+                break
             found = optimize.root(lambda e: Cuts(slope, np.sort(e)).residuals(), edges, tol=1e-14)
             cuts = Cuts(slope, np.sort(found.x))
             masses = np.array([cuts.integral(*cut) for cut in cuts.edges.reshape(-1, 2)])
             error = max(abs(masses.sum() / (2 * np.pi) - 1), abs(found.fun).max())
             if not error < 1e-7:
                 break
-            if (extra := cuts.correction()) is not None:
+            if len(closed := np.flatnonzero(np.diff(cuts.edges)[1::2] < _NARROWEST_GAP)):
+                edges = np.delete(cuts.edges, 2 * closed[0] + np.array([1, 2]))
+            elif (extra := cuts.correction()) is not None:
                 edges = np.sort(np.append(cuts.edges, extra))
             elif (masses > 0).all():
                 return cuts

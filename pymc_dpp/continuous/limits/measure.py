@@ -9,7 +9,7 @@ from pymc_dpp.continuous.ensemble import as_count, as_positive
 from pymc_dpp.continuous.limits.bounded import BoundedLaw, angle_of
 from pymc_dpp.continuous.limits.cuts import ANGLE_WEIGHTS, ANGLES, Cuts, solve_cuts
 from pymc_dpp.continuous.limits.edge import tracy_widom
-from pymc_dpp.continuous.orthogonal import recurrence
+from pymc_dpp.continuous.orthogonal import determinantal
 from pymc_dpp.continuous.potential import Potential, as_coefficients, substituted
 from pymc_dpp.linalg.arrays import Floats
 
@@ -96,6 +96,6 @@ def equilibrium(potential: Any, n: int = 1, beta: float = 2) -> EquilibriumMeasu
 
 def _rough_edges(potential: Potential) -> Floats:
     """Where the exact density of a few hundred points, at β = 2, rises and falls."""
-    found = recurrence(potential, _GUIDE_POINTS)
+    found = determinantal(potential, _GUIDE_POINTS)
     occupied = found.occupancy > 1e-2 * found.occupancy.max()
     return potential.centre + potential.scale * found.nodes[1:][np.diff(occupied)]

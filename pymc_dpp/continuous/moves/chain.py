@@ -33,6 +33,9 @@ class Chain:
             points[:] = self._refreshed(0, 2 * prior.n - 1, sweeps)
         else:
             self._jump(4 * prior.n * sweeps)
+        if prior.has_ridges:  # deep wells bind the matrix so tightly that short waves stand still
+            for _ in range(sweeps):
+                nudge(prior.gas, points, self.callback, 0.0, prior.strides, 0.0, self._stream())
         if not prior.is_exact:
             self._change_wells()
 

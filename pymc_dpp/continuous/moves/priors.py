@@ -8,7 +8,7 @@ from pymc_dpp.continuous.classical import FrozenHermite, FrozenLaguerre, Tridiag
 from pymc_dpp.continuous.moves.gas import Gas
 from pymc_dpp.continuous.moves.sweep import sweep
 from pymc_dpp.continuous.moves.wells import Wells
-from pymc_dpp.continuous.orthogonal import recurrence
+from pymc_dpp.continuous.orthogonal import determinantal
 from pymc_dpp.continuous.potential import Potential
 from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.eigenvalues import jacobi_eigenvalues
@@ -30,6 +30,11 @@ class Prior:
     @cached_property
     def reach(self) -> Floats:
         """The intervals into which points jump. They never depend on the chain."""
+        raise NotImplementedError
+
+    @cached_property
+    def strides(self) -> Floats:
+        """How far each point can move between its neighbours."""
         raise NotImplementedError
 
     @property
@@ -84,7 +89,7 @@ class PolynomialPrior(Prior):
     @cached_property
     def typical(self) -> Floats:
         """In the potential's variable t, with the right share of points in each well."""
-        return recurrence(self.potential, self.n, self.gas.beta).zeros()
+        return determinantal(self.potential, self.n, self.gas.beta).typical(self.n)
 
     @cached_property
     def wells(self) -> Wells | None:  # type: ignore[override]
@@ -95,6 +100,12 @@ class PolynomialPrior(Prior):
     @cached_property
     def reach(self) -> Floats:
         return self.gas.centre + self.gas.scale * self.potential.reach(self.n, self.gas.beta)
+
+    @cached_property
+    def strides(self) -> Floats:
+        gaps = self.gas.scale * np.diff(self.typical, prepend=-np.inf, append=np.inf)
+        room = np.minimum(gaps[:-1], gaps[1:]).clip(max=np.diff(self.reach).min() / 4)
+        return 1.2 * room / np.sqrt(1 + self.gas.beta)
 
     @cached_property
     def _slice_width(self) -> float:

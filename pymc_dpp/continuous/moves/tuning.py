@@ -1,6 +1,7 @@
 """How much a chain on points moves in one draw. It is learnt from the chain, never the clock."""
 
 import numpy as np
+from scipy import fft
 
 from pymc_dpp.linalg.arrays import Floats
 
@@ -12,9 +13,9 @@ _CORRELATION_AIM = 0.2
 
 
 def summaries(points: Floats) -> list[float]:
-    """The statistics that mix most slowly."""
-    mean = points.sum() / len(points)
-    return [mean, abs(points - mean).sum(), points[0], points[len(points) // 2], points[-1]]
+    """The outer points, and a wave from each octave, since any of them may be the slow one."""
+    octaves = 2 ** np.arange(len(points).bit_length()) - 1
+    return [points[0], points[-1], *fft.dct(points)[octaves]]
 
 
 def lag_correlation(history: list[list[float]]) -> float:
