@@ -10,7 +10,7 @@ from pymc_dpp.continuous.classical import FrozenHermite
 from pymc_dpp.continuous.ensemble import NUMPY, Ensemble, as_count
 from pymc_dpp.continuous.moves.chain import Chain
 from pymc_dpp.continuous.moves.priors import ClassicalPrior, PolynomialPrior, Prior
-from pymc_dpp.continuous.moves.tuning import lag_correlation, summaries
+from pymc_dpp.continuous.moves.tuning import lag_correlation
 from pymc_dpp.continuous.orthogonal import log_normaliser
 from pymc_dpp.continuous.potential import Potential, as_coefficients
 from pymc_dpp.kernels.inputs import as_floats
@@ -71,7 +71,7 @@ class Member:
         """
         chain, length = Chain(self.prior, self._typical(), np.random.default_rng(0)), 32
         while length <= _LONGEST_PILOT:
-            history = [summaries(self._step(chain, 1)) for _ in range(length)]
+            history = [self._step(chain, 1) for _ in range(length)]
             steps = np.log(_RESIDUAL_CORRELATION) / np.log(max(lag_correlation(history), 0.2))
             if length >= 3 * steps:
                 return chain.points, int(np.ceil(steps))
@@ -84,7 +84,7 @@ class Member:
     def _step(self, chain: Chain, count: int) -> Floats:
         for _ in range(count):
             chain.advance_alone(3 * self.potential.degree if self.prior.has_matrix else 4)
-        return chain.points
+        return chain.points.copy()
 
     def draw(self, rng: np.random.Generator | None, count: int) -> Floats:
         if self.hermite:
@@ -93,7 +93,7 @@ class Member:
             return np.tile(self._typical(), (count, 1))
         points, steps = self._pilot
         chain = Chain(self.prior, points.copy(), rng)
-        return np.array([self._step(chain, steps).copy() for _ in range(count)])
+        return np.array([self._step(chain, steps) for _ in range(count)])
 
 
 @lru_cache(maxsize=64)

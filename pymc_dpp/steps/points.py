@@ -1,5 +1,7 @@
 """The chain of one variable that is an ensemble, or a batch of them."""
 
+from dataclasses import dataclass, field
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,21 @@ from pymc_dpp.linalg.gaps import separate
 from pymc_dpp.ops.native import NativeCallback, NativeFunction
 from pymc_dpp.steps.reader import Reader, as_list
 from pymc_dpp.steps.terms import parameters_of, terms_on
+
+type Row = tuple[int, ...]
+
+
+@dataclass
+class _Kept:
+    """What carries over between draws while no other step changes anything that matters."""
+
+    sources: tuple[Any, ...]
+    """The generator, the priors and the inputs of the other terms."""
+    points: Floats
+    rows: list[tuple[Row, Prior]]
+    value: bytes = b""
+    chains: dict[Row, Chain] = field(default_factory=dict)
+    callback: NativeCallback = field(init=False)
 
 
 class PointBlock:
@@ -58,31 +75,45 @@ class PointBlock:
 
     def reset(self, tune: int) -> None:
         self._tune = tune
-        self._tuners: dict[tuple[int, ...], Tuner] = {}
-        self._last: tuple[bytes, Floats] | None = None
+        self._tuners: dict[Row, Tuner] = {}
+        self._kept: _Kept | None = None
         self._priors.reset()
         if self._rest:
             self._inputs.reset()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_kept": None}  # a callback holds addresses
+
     def advance(self, rng: np.random.Generator, point: PointType) -> tuple[PointType, float, int]:
         """The new point, the share of matrix updates that were accepted, and the sweeps."""
-        points, priors = self._read(point[self._key]), self._priors(point)
-        rows = list(np.ndindex(points.shape[:-1]))
-        if priors.shape != points.shape[:-1]:
-            priors = np.broadcast_to(priors, points.shape[:-1])
+        kept = self._state(rng, point)
         acceptance, moves = 0.0, 0
-        for row in rows:
-            tuner = self._tuner(row, priors[row], points[row])
+        for row, prior in kept.rows:
+            if row not in self._tuners:
+                width = np.ptp(prior.reach)
+                self._tuners[row] = Tuner(kept.points[row], width, self._tune, self._moves)
+            tuner = self._tuners[row]
             moves = max(moves, tuner.moves)
-            acceptance += self._move(priors[row], points, row, tuner, rng, point) / len(rows)
-            tuner.record_draw(points[row])
-        value = self._forward(points)
-        self._last = value.tobytes(), points
+            acceptance += self._move(kept, row, prior, tuner) / len(kept.rows)
+            tuner.record_draw(kept.points[row])
+        value = self._forward(kept.points)
+        kept.value = value.tobytes()
         return {**point, self._key: value}, acceptance, moves
 
+    def _state(self, rng: np.random.Generator, point: PointType) -> _Kept:
+        value, kept = point[self._key], self._kept
+        sources = rng, self._priors(point), self._inputs(point) if self._rest else None
+        if kept is None or kept.value != value.tobytes():
+            points = self._read(value)
+        elif all(map(is_, kept.sources, sources)):
+            return kept
+        else:
+            points = kept.points
+        rows = list(np.ndenumerate(np.broadcast_to(sources[1], points.shape[:-1])))
+        self._kept = _Kept(sources, points, rows)
+        return self._kept
+
     def _read(self, value: Floats) -> Floats:
-        if self._last is not None and self._last[0] == value.tobytes():
-            return self._last[1]
         points = np.array(self._backward(value), order="C")
         if not self._frozen.supports(points).all():
             raise ValueError(
@@ -92,35 +123,31 @@ class PointBlock:
         separate(points.reshape(-1, self._n), self._frozen.lower, self._frozen.upper)
         return points
 
-    def _tuner(self, row: tuple[int, ...], prior: Prior, points: Floats) -> Tuner:
-        if row not in self._tuners:
-            self._tuners[row] = Tuner(points, np.ptp(prior.reach), self._tune, self._moves)
-        return self._tuners[row]
-
-    def _move(
-        self,
-        prior: Prior,
-        points: Floats,
-        row: tuple[int, ...],
-        tuner: Tuner,
-        rng: np.random.Generator,
-        point: PointType,
-    ) -> float:
+    def _move(self, kept: _Kept, row: Row, prior: Prior, tuner: Tuner) -> float:
         if self._rest is None:
-            Chain(prior, points[row], rng).advance_alone(tuner.moves)
+            if row not in kept.chains:
+                kept.chains[row] = Chain(prior, kept.points[row], kept.sources[0])
+            kept.chains[row].advance_alone(tuner.moves)
             return 1.0
-        callback = NativeCallback(self._rest, points, row, self._inputs(point))
-        working = callback.arrays[0][row]
-        working[:] = points[row]
         try:
-            chain = Chain(prior, working, rng, callback.table)
-            if chain.rest == -np.inf:
-                raise ValueError(
-                    f"The start of `{self._name}` has probability zero under the model's other "
-                    "terms. Give possible points in `initvals`; `model.debug()` names the term."
-                )
-            acceptance = chain.advance(tuner)
+            # The other terms see every row, so a chain outlives a draw only if it is alone.
+            if row or row not in kept.chains:
+                kept.chains[row] = self._bind(kept, row, prior, self._rest)
+            acceptance = kept.chains[row].advance(tuner)
         except TermFailed:
-            callback.replay()
-        points[row] = working
+            kept.callback.replay()
+        kept.points[row] = kept.chains[row].points
         return acceptance
+
+    def _bind(self, kept: _Kept, row: Row, prior: Prior, rest: NativeFunction) -> Chain:
+        rng, _, inputs = kept.sources
+        kept.callback = NativeCallback(rest, kept.points, row, inputs)  # type: ignore[arg-type]
+        working = kept.callback.arrays[0][row]
+        working[:] = kept.points[row]
+        chain = Chain(prior, working, rng, kept.callback.table)
+        if chain.rest == -np.inf:
+            raise ValueError(
+                f"The start of `{self._name}` has probability zero under the model's other terms. "
+                "Give possible points in `initvals`; `model.debug()` names the term."
+            )
+        return chain

@@ -1,9 +1,9 @@
-"""One draw of the chain on an ensemble, alone or with the other terms of a model."""
+"""The chain on an ensemble, alone or with the other terms of a model."""
 
 import numpy as np
 
 from pymc_dpp.continuous.moves.gas import log_prior, log_rest
-from pymc_dpp.continuous.moves.metropolis import jump, nudge, slide
+from pymc_dpp.continuous.moves.metropolis import jump, nudge, slide, start_stream
 from pymc_dpp.continuous.moves.priors import Prior
 from pymc_dpp.continuous.moves.tuning import Tuner
 from pymc_dpp.finite.moves.target import FAILED
@@ -12,6 +12,8 @@ from pymc_dpp.linalg.gaps import separate
 from pymc_dpp.linalg.stream import new_stream
 
 _HOPS = 2
+_IDLE_DRAWS = 8
+"""Where even one entry of the matrix is too much to change, the draws between two tries."""
 
 
 class TermFailed(Exception):
@@ -26,6 +28,9 @@ class Chain:
     ) -> None:
         self.prior, self.points, self.rng, self.callback = prior, points, rng, callback
         self.rest = self._checked(log_rest(callback))
+        self._stream = start_stream(new_stream(rng))
+        self._matrix: Floats | None = None
+        """That of the present points, for as long as only sweeps have moved them."""
 
     def advance_alone(self, sweeps: int) -> None:
         prior, points = self.prior, self.points
@@ -34,19 +39,21 @@ class Chain:
         else:
             self._jump(4 * prior.n * sweeps)
         if prior.has_ridges:  # deep wells bind the matrix so tightly that short waves stand still
+            self._matrix = None
             for _ in range(sweeps):
-                nudge(prior.gas, points, self.callback, 0.0, prior.strides, 0.0, self._stream())
-        if not prior.is_exact:
+                nudge(prior.gas, points, self.callback, 0.0, prior.strides, 0.0, self._stream)
             self._change_wells()
+        elif not prior.is_exact and prior.has_strays(points):
+            self._jump(4 * prior.n)
 
     def advance(self, tuner: Tuner) -> float:
         """Under other terms. Returns the share of the matrix updates that they accepted."""
         gas, points, callback, verdicts = self.prior.gas, self.points, self.callback, []
         for move in range(tuner.moves):
-            # Where even one entry is too much to change, a try a draw is enough to notice.
-            verdict = self._refresh_block(tuner.block) if tuner.block > 2 or not move else None
+            due = tuner.block > 2 or (not move and tuner.draws % _IDLE_DRAWS == 0)
+            verdict, rate = self._refresh_block(tuner.block) if due else None, tuner.rate
             for method, steps in ((nudge, tuner.scales), (slide, tuner.directions)):
-                rest = method(gas, points, callback, self.rest, steps, tuner.rate, self._stream())
+                rest = method(gas, points, callback, self.rest, steps, rate, self._stream)
                 self.rest = self._checked(rest)
             tuner.record_round(points, verdict)
             verdicts += [] if verdict is None else [verdict]
@@ -55,37 +62,41 @@ class Chain:
 
     def _refresh_block(self, block: float) -> bool | None:
         prior, length, size = self.prior, int(block), 2 * self.prior.n - 1
-        if length >= size or not prior.has_matrix:
-            start, stop = 0, size
-        else:
-            end = 1 + int(self.rng.random() * (size + length - 1))
-            start, stop = max(end - length, 0), min(end, size)
         if not (prior.has_matrix or prior.is_exact):
             return None
-        return self._offer(self._refreshed(start, stop, 2), 0.0)
+        start, stop = 0, size
+        if length < size and prior.has_matrix:
+            end = 1 + int(self.rng.random() * (size + length - 1))
+            start, stop = max(end - length, 0), min(end, size)
+        proposal, self._matrix = self._refreshed(start, stop, 2), None
+        return self._offer(proposal, 0.0)
 
     def _refreshed(self, start: int, stop: int, sweeps: int) -> Floats:
-        points = self.prior.refresh(self.points, start, stop, sweeps, self.rng)
-        separate(points[None], self.prior.gas.lower, self.prior.gas.upper)
+        prior, size = self.prior, 2 * self.prior.n - 1
+        if prior.is_exact and stop - start == size:
+            self._matrix = np.empty(size)
+        elif self._matrix is None:
+            self._matrix = prior.matrix_of(self.points, self.rng)
+        points = prior.refresh(self._matrix, start, stop, sweeps, self.rng)
+        separate(points[None], prior.gas.lower, prior.gas.upper)
         return points
 
     def _change_wells(self) -> None:
         prior, gas = self.prior, self.prior.gas
-        # With one well a few jumps still fetch points from a distant start.
+        # Other terms can make wells of their own, so even a convex potential gets some jumps.
         self._jump(4 * prior.n if prior.has_ridges or not prior.has_matrix else 1 + prior.n // 4)
         if prior.wells is None:
             return
         for _ in range(_HOPS):
             if hop := prior.wells.hop((self.points - gas.centre) / gas.scale, self.rng):
-                proposal = gas.centre + gas.scale * hop[0]
-                self._offer(
-                    proposal, log_prior(gas, proposal) - log_prior(gas, self.points) + hop[1]
-                )
+                proposal, log_jacobian = gas.centre + gas.scale * hop[0], hop[1]
+                log_ratio = log_prior(gas, proposal) - log_prior(gas, self.points)
+                self._offer(proposal, log_ratio + log_jacobian)
 
     def _jump(self, count: int) -> None:
-        gas, reach, stream = self.prior.gas, self.prior.reach, self._stream()
-        rest = jump(gas, self.points, self.callback, self.rest, reach, count, stream)
-        self.rest = self._checked(rest)
+        gas, reach = self.prior.gas, self.prior.reach
+        rest = jump(gas, self.points, self.callback, self.rest, reach, count, self._stream)
+        self.rest, self._matrix = self._checked(rest), None
 
     def _offer(self, proposal: Floats, log_ratio: float) -> bool:
         """Accept by the other terms' ratio times this one."""
@@ -96,9 +107,6 @@ class Chain:
             return True
         self.points[:] = old
         return False
-
-    def _stream(self) -> np.ndarray:
-        return new_stream(self.rng)
 
     def _checked(self, rest: float) -> float:
         if len(self.callback) and self.callback[FAILED]:

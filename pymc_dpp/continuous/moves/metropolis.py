@@ -12,6 +12,12 @@ _AIM = 0.3
 """The best acceptance rate for steps that are never short (Yang and Rodríguez 2013)."""
 
 
+@compiled
+def start_stream(stream: Stream) -> Stream:
+    warm_up(stream)
+    return stream
+
+
 @inner
 def _log_uniform(stream: Stream) -> float:
     return np.log(1.0 - uniform(stream))
@@ -32,7 +38,6 @@ def jump(
 
     The other terms judge only the jumps that the prior has accepted.
     """
-    warm_up(stream)
     for _ in range(count):
         i, place = below(stream, len(points)), _draw_place(reach, stream)
         old = points[i]
@@ -95,7 +100,6 @@ def nudge(
     stream: Stream,
 ) -> float:
     """Move each point between its neighbours. With `rate` > 0, tune `scales`."""
-    warm_up(stream)
     for i in range(len(points)):
         old, accepted = points[i], False
         place = old + scales[i] * _stride(stream)
@@ -124,7 +128,6 @@ def slide(
     stream: Stream,
 ) -> float:
     """Move all points together along each row. With `rate` > 0, tune the rows' lengths."""
-    warm_up(stream)
     old, prior = points.copy(), log_prior(gas, points)
     for direction in directions:
         stride, accepted = _stride(stream), False

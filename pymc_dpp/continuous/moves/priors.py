@@ -41,10 +41,18 @@ class Prior:
     def has_matrix(self) -> bool:
         return self.gas.beta >= LEAST_BETA
 
+    def has_strays(self, points: Floats) -> bool:
+        """Whether a distant start has left points where the law itself never puts any."""
+        return bool(points[0] < self.reach[0, 0] or points[-1] > self.reach[-1, 1])
+
+    def matrix_of(self, points: Floats, rng: np.random.Generator) -> Floats:
+        """The 2n - 1 numbers behind a tridiagonal matrix, drawn given its eigenvalues."""
+        raise NotImplementedError
+
     def refresh(
-        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+        self, matrix: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
     ) -> Floats:
-        """Update a block of the 2n - 1 entries of the points' matrix, reversibly."""
+        """Update a block of those numbers in place, reversibly, and return the eigenvalues."""
         raise NotImplementedError
 
     def _weights(self, rng: np.random.Generator) -> Floats:
@@ -70,14 +78,14 @@ class ClassicalPrior(Prior):
         ends = self._law.draw(None, ())[[0, -1]] + np.array([-3, 3]) * self.gas.scale
         return ends.clip(self.gas.lower, self.gas.upper)[None]
 
+    def matrix_of(self, points: Floats, rng: np.random.Generator) -> Floats:
+        return self._law.variables_of(points, self._weights(rng))
+
     def refresh(
-        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+        self, matrix: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
     ) -> Floats:
-        variables = self._law.draw_variables(rng, 1, *self._columns)
-        if stop - start < 2 * self.n - 1:
-            kept = self._law.variables_of(points, self._weights(rng))
-            variables[0, :start], variables[0, stop:] = kept[:start], kept[stop:]
-        return self._law.points_of(variables, *self._columns)[0]
+        matrix[start:stop] = self._law.draw_variables(rng, 1, *self._columns)[0, start:stop]
+        return self._law.points_of(matrix[None], *self._columns)[0]
 
 
 class PolynomialPrior(Prior):
@@ -111,10 +119,12 @@ class PolynomialPrior(Prior):
     def _slice_width(self) -> float:
         return np.diff(self.reach).max() / self.gas.scale / np.sqrt(4 + 2 * self.gas.beta * self.n)
 
+    def matrix_of(self, points: Floats, rng: np.random.Generator) -> Floats:
+        return entries_of((points - self.gas.centre) / self.gas.scale, self._weights(rng))
+
     def refresh(
-        self, points: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
+        self, matrix: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
     ) -> Floats:
         beta, coefficients, centre, scale, *_ = self.gas
-        entries = entries_of((points - centre) / scale, self._weights(rng))
-        sweep(entries, beta, coefficients, self._slice_width, start, stop, sweeps, new_stream(rng))
-        return centre + scale * jacobi_eigenvalues(entries[None])[0]
+        sweep(matrix, beta, coefficients, self._slice_width, start, stop, sweeps, new_stream(rng))
+        return centre + scale * jacobi_eigenvalues(matrix[None])[0]

@@ -12,15 +12,11 @@ _MOST_POINTS_TO_SLIDE = 200
 _CORRELATION_AIM = 0.2
 
 
-def summaries(points: Floats) -> list[float]:
-    """The outer points, and a wave from each octave, since any of them may be the slow one."""
-    octaves = 2 ** np.arange(len(points).bit_length()) - 1
-    return [points[0], points[-1], *fft.dct(points)[octaves]]
-
-
-def lag_correlation(history: list[list[float]]) -> float:
-    """The largest over the columns that vary. A drift counts as correlation."""
-    values = np.array(history)
+def lag_correlation(history: list[Floats]) -> float:
+    """The largest among the outer points and a wave from each octave. Drift counts too."""
+    draws = np.array(history)
+    octaves = 2 ** np.arange(draws.shape[1].bit_length()) - 1
+    values = np.hstack([draws[:, [0, -1]], fft.dct(draws)[:, octaves]])
     spans = np.ptp(values, axis=0)
     values = (values - values[0])[:, spans > 0] / spans[spans > 0]
     if not values.size:
@@ -33,14 +29,14 @@ class Tuner:
     """Everything here is fixed once `tune` draws have been recorded."""
 
     def __init__(self, points: Floats, width: float, tune: int, moves: int | None) -> None:
-        self.moves = moves or 3
+        self.moves, self.draws = moves or 3, 0
         self.block = 2.0 * len(points) - 1
         """How many entries of the matrix to refresh at once."""
         self.scales = np.gradient(points) / 2 if len(points) > 1 else np.array([width / 8])
         self.directions = np.empty((0, len(points)))
         self._remaining, self._sets_moves = tune, moves is None
         self._ends = {tune - int(share * tune) for share in _WINDOW_ENDS}
-        self._history: list[list[float]] = []
+        self._history: list[Floats] = []
         self._visited: list[Floats] = []
         self._rounds = 0
 
@@ -59,10 +55,11 @@ class Tuner:
             self._visited.append(points.copy())
 
     def record_draw(self, points: Floats) -> None:
+        self.draws += 1
         if self._remaining <= 0:
             return
         self._remaining -= 1
-        self._history.append(summaries(points))
+        self._history.append(points.copy())
         if self._remaining in self._ends and len(self._history) >= _LEAST_WINDOW:
             if self._sets_moves:
                 factor = np.log(_CORRELATION_AIM) / np.log(lag_correlation(self._history))

@@ -1,0 +1,156 @@
+"""β-ensembles beside DPPy and NUTS, on one thread.
+
+OPENBLAS_NUM_THREADS=1 python benchmarks/ensembles.py [draws] [sweeps] [prior] [posterior] [large]
+"""
+
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+import arviz as az
+import numpy as np
+import nutpie
+import pymc as pm
+from dppy import random_matrices
+from dppy.beta_ensemble_polynomial_potential import BetaEnsemblePolynomialPotential
+
+import pymc_dpp as dpp
+
+QUARTIC = np.array([0, 0, 0, 0, 0.25])
+TWO_WELLS = np.array([0, 0, -2, 0, 0.25])
+QUIET = {"chains": 1, "quiet": True, "compute_convergence_checks": False}
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def best(work, repeats=5):
+    return min(timed(work)[0] for _ in range(repeats))
+
+
+def repeat(work, count):
+    return [work() for _ in range(count)]
+
+
+def draws():
+    print("Exact draws at β = 2: µs a draw")
+    families = {
+        "Hermite": (dpp.HermiteEnsemble, random_matrices.mu_ref_normal_sampler_tridiag, (0, 1)),
+        "Laguerre": (dpp.LaguerreEnsemble, random_matrices.mu_ref_gamma_sampler_tridiag, (2, 1)),
+        "Jacobi": (dpp.JacobiEnsemble, random_matrices.mu_ref_beta_sampler_tridiag, (2, 3)),
+    }
+    first = timed(dpp.HermiteEnsemble.frozen(3).sample)[0]
+    print(f"  first call, which compiles or loads: {first:.1f} s")
+    for n, count in ((10, 5000), (1000, 20)):
+        for name, (family, banded, parameters) in families.items():
+            ours = best(partial(family.frozen(n, 2, *parameters).sample, count)) / count
+            one = partial(banded, *parameters, 2, n, np.random.RandomState(1))
+            peer = best(partial(repeat, one, count)) / count
+            print(f"  {name}, n = {n}: {ours * 1e6:.1f}, DPPy {peer * 1e6:.1f}: {peer / ours:.1f}×")
+
+
+def prepared(model, moves=None):
+    """A step that has run once, and the time that took."""
+
+    def prepare():
+        step = dpp.TridiagonalGibbs(model=model, moves=moves)
+        pm.sample(2, tune=0, step=step, model=model, **QUIET)
+        return step
+
+    return timed(prepare)
+
+
+def sweeps():
+    print("Ten sweeps and the eigenvalues, V = n x⁴/4, β = 2: ms a draw, all of pm.sample counted")
+    peer = BetaEnsemblePolynomialPotential(2, np.poly1d(QUARTIC[::-1]))
+    for n in (200, 500, 1000):
+        with pm.Model() as model:
+            dpp.BetaEnsemble("x", n, 2, n * QUARTIC)
+            setup, step = prepared(model, moves=10)
+            ours = best(partial(pm.sample, 500, tune=0, step=step, **QUIET), 2) / 500
+        theirs = timed(partial(peer.sample_mcmc, n, 10, sample_exact_cond=True, random_state=1))[0]
+        print(
+            f"  n = {n}: {ours * 1e3:.2f}, DPPy {theirs * 1e3:.0f}: {theirs / ours:.0f}×"
+            f" (compiling {setup:.1f} s)"
+        )
+
+
+def against_nuts(label, model):
+    """1,000 tuning steps and 2,000 draws, both timed. The median over three seeds."""
+    setup, step = prepared(model)
+    nuts_setup, compiled = timed(partial(nutpie.compile_pymc_model, model))
+    samplers = (
+        lambda seed: pm.sample(2000, tune=1000, step=step, model=model, random_seed=seed, **QUIET),
+        lambda seed: nutpie.sample(
+            compiled, draws=2000, tune=1000, chains=1, seed=seed, progress_bar=False
+        ),
+    )
+    ours, theirs = (
+        np.median([least_ess_per_second(partial(sampler, seed)) for seed in (1, 2, 3)])
+        for sampler in samplers
+    )
+    print(
+        f"  {label}: {ours:.0f}, NUTS {theirs:.1f}: {ours / theirs:.1f}×"
+        f" (compiling {setup:.1f} s and {nuts_setup:.1f} s)"
+    )
+
+
+def least_ess_per_second(sample):
+    seconds, idata = timed(sample)
+    return float(az.ess(idata, var_names=["x"])["x"].min()) / seconds
+
+
+def prior():
+    print("Least bulk ESS a second, V = n x⁴/4, β = 2")
+    with pm.Model() as model:
+        dpp.BetaEnsemble("x", 100, 2, 100 * QUARTIC)
+    against_nuts("n = 100", model)
+
+
+def posterior():
+    print("Least bulk ESS a second, V = n (x⁴/4 - 2x²), β = 2, with a sharp likelihood")
+    for n in (6, 30):
+        rng = np.random.default_rng(1)
+        truth = dpp.BetaEnsemble.frozen(n, 2, n * TWO_WELLS).sample(random_seed=rng)
+        designs = {
+            "each point seen": np.eye(n),
+            "n/2 random sums seen": rng.normal(size=(n // 2, n)),
+            "200 random sums seen": rng.normal(size=(200, n)),
+        }
+        for label, design in designs.items():
+            with pm.Model() as model:
+                x = dpp.BetaEnsemble("x", n, 2, n * TWO_WELLS)
+                pm.Normal("y", design @ x, 0.01, observed=rng.normal(design @ truth, 0.01))
+            against_nuts(f"n = {n}, {label}", model)
+
+
+def large():
+    print("n = 20,000: seconds, and the peak of memory allocated")
+    n = 20_000
+    with pm.Model() as model:
+        dpp.BetaEnsemble("x", n, 2, n * QUARTIC)
+    step = dpp.TridiagonalGibbs(model=model, moves=10)
+    work = {
+        "Hermite draw": dpp.HermiteEnsemble.frozen(n).sample,
+        "circular draw": dpp.CircularEnsemble.frozen(n).sample,
+        "pm.sample, the start and 3 draws of ten sweeps": partial(
+            pm.sample, 3, tune=0, step=step, model=model, **QUIET
+        ),
+    }
+    for label, call in work.items():
+        tracemalloc.start()
+        seconds, peak = timed(call)[0], tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"  {label}: {seconds:.1f} s, {peak / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (draws, sweeps, prior, posterior, large)}
+    if unknown := set(sys.argv[1:]) - parts.keys():
+        sys.exit(f"There is no part {min(unknown)!r}. The parts are {', '.join(parts)}.")
+    for name in sys.argv[1:] or parts:
+        parts[name]()
