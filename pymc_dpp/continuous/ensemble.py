@@ -121,7 +121,7 @@ class Ensemble:
         if size is None:
             size = self.batch_shape
         lengths = size if isinstance(size, tuple | list) else (size,)
-        if not all(isinstance(length, Integral) and length >= 0 for length in lengths):
+        if not all(isinstance(length, Integral) and int(length) >= 0 for length in lengths):
             raise ValueError(f"`size` is the number of sets to draw, and cannot be {size!r}.")
         return self.draw(np.random.default_rng(random_seed), tuple(lengths))
 

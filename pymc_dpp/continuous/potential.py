@@ -73,7 +73,7 @@ class Potential:
         """Those of U."""
         self.floor, self.coefficients[0] = float(self.coefficients[0]), 0.0
         self.slope = polynomial.polyder(self.coefficients)
-        self.curvature = polynomial.polyder(self.slope)
+        self.curvature: Any = polynomial.polyder(self.slope)
 
     def __call__(self, t: Any) -> Any:
         return polynomial.polyval(t, self.coefficients)

@@ -5,6 +5,8 @@ characteristic polynomial, a lane ends with the count, the slope p'/p and the cr
 the last two in units of the trial value.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pymc_dpp.linalg.arrays import EPS, Floats
@@ -70,7 +72,7 @@ def probe_circle(stretches: Floats, shears: Floats, work: Floats, n_lanes: int) 
 
 @inner
 def _turn(
-    work: Floats, at: int, a: float, b: float, cos: float, sin: float, stretch: float, shear: float
+    work: Floats, at: Any, a: float, b: float, cos: float, sin: float, stretch: float, shear: float
 ) -> None:
     height = sin * a + cos * b
     work[at] = cos * a - sin * b - shear * height

@@ -64,7 +64,7 @@ class TridiagonalGibbs(BlockedStep):
 
     name = "tridiagonal_gibbs"
     _state_class = StepMethodState
-    stats_dtypes_shapes = {  # noqa: RUF012
+    stats_dtypes_shapes: dict[str, Any] = {  # noqa: RUF012
         "tridiagonal_acceptance": (np.float64, []),
         "tridiagonal_moves": (np.int64, []),
     }

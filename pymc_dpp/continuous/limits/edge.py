@@ -36,8 +36,9 @@ _log_cdf_and_slope = np.vectorize(_determinant, otypes=[float, float])
 
 @cache
 def _table() -> tuple[Floats, Floats, Floats]:
-    grid = np.arange(-22, 12, 0.2)
-    return grid, *_log_cdf_and_slope(grid)
+    grid = np.linspace(-22, 12, 171)
+    log_cdf, slope = _log_cdf_and_slope(grid)
+    return grid, log_cdf, slope
 
 
 class TracyWidom(stats.rv_continuous):
@@ -82,7 +83,7 @@ class TracyWidom(stats.rv_continuous):
 
     def _munp(self, order: int) -> float:
         grid, log_cdf, slope = _table()
-        return np.trapezoid(grid**order * np.exp(log_cdf) * slope, grid)
+        return float(np.trapezoid(grid**order * np.exp(log_cdf) * slope, grid))
 
 
 tracy_widom = TracyWidom(name="tracy_widom")

@@ -52,7 +52,7 @@ class EquilibriumMeasure(BoundedLaw):
 
     def _munp(self, order: int) -> float:
         terms = [_place(ANGLES, cut) ** order * self._per_angle(ANGLES, cut) for cut in self.edges]
-        return np.sum(terms, axis=0) @ ANGLE_WEIGHTS
+        return float(np.sum(terms, axis=0) @ ANGLE_WEIGHTS)
 
     def largest_point(self) -> Any:
         """The Tracy–Widom law, shifted and scaled to the largest of the n points, at β = 2."""
@@ -89,7 +89,7 @@ def equilibrium(potential: Any, n: int = 1, beta: float = 2) -> EquilibriumMeasu
         raise ValueError("`potential` must be one polynomial, not a batch.")
     rough = _rough_edges(Potential(coefficients * _GUIDE_POINTS))
     centre, radius = (rough[0] + rough[-1]) / 2, (rough[-1] - rough[0]) / 2
-    slope = np.polynomial.polynomial.polyder(substituted(coefficients, centre, radius))
+    slope: Any = np.polynomial.polynomial.polyder(substituted(coefficients, centre, radius))
     cuts = solve_cuts(slope, [(rough - centre) / radius, np.array([-1.0, 1.0])])
     return EquilibriumMeasure(cuts, centre, radius, n, beta)
 
