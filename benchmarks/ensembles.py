@@ -79,24 +79,36 @@ def sweeps():
         )
 
 
-def against_nuts(label, model):
+def against_nuts(label, model, with_pymc=True):
     """1,000 tuning steps and 2,000 draws, both timed. The median over three seeds."""
     setup, step = prepared(model)
     nuts_setup, compiled = timed(partial(nutpie.compile_pymc_model, model))
-    samplers = (
-        lambda seed: pm.sample(2000, tune=1000, step=step, model=model, random_seed=seed, **QUIET),
+    samplers = [
+        partial(through_pymc, model, step),
         lambda seed: nutpie.sample(
             compiled, draws=2000, tune=1000, chains=1, seed=seed, progress_bar=False
         ),
-    )
-    ours, theirs = (
+    ]
+    if with_pymc:
+        nuts = pm.NUTS(model=model)
+        pm.sample(2, tune=0, step=nuts, model=model, **QUIET)
+        samplers.append(partial(through_pymc, model, nuts))
+    ours, *peers = (
         np.median([least_ess_per_second(partial(sampler, seed)) for seed in (1, 2, 3)])
         for sampler in samplers
     )
+    ratios = [
+        f"{name} {peer:.0f}: {ours / peer:.1f}×"
+        for name, peer in zip(("nutpie", "pm.NUTS"), peers, strict=False)
+    ]
     print(
-        f"  {label}: {ours:.0f}, NUTS {theirs:.1f}: {ours / theirs:.1f}×"
-        f" (compiling {setup:.1f} s and {nuts_setup:.1f} s)"
+        f"  {label}: {ours:.0f}, {', '.join(ratios)} "
+        f"(compiling {setup:.1f} s, nutpie {nuts_setup:.1f} s)"
     )
+
+
+def through_pymc(model, step, seed):
+    return pm.sample(2000, tune=1000, step=step, model=model, random_seed=seed, **QUIET)
 
 
 def least_ess_per_second(sample):
@@ -125,7 +137,7 @@ def posterior():
             with pm.Model() as model:
                 x = dpp.BetaEnsemble("x", n, 2, n * TWO_WELLS)
                 pm.Normal("y", design @ x, 0.01, observed=rng.normal(design @ truth, 0.01))
-            against_nuts(f"n = {n}, {label}", model)
+            against_nuts(f"n = {n}, {label}", model, with_pymc=n < 10)
 
 
 def large():

@@ -20,7 +20,7 @@ class FrozenCircular(Ensemble):
 
     @classmethod
     def supports(cls, x: Any) -> Bools:
-        inside = (x[..., 0] >= cls.lower) & (x[..., -1] < np.float64(cls.upper))
+        inside = (x[..., 0] >= cls.lower) & (x[..., -1] < cls.upper)
         return inside & (x[..., 1:] > x[..., :-1]).all(axis=-1)
 
     @staticmethod

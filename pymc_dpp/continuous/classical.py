@@ -25,7 +25,7 @@ def _log_gammas(math: Any, n: int, first: Any, beta: Any) -> Any:
 def _log_repulsion(math: Any, x: Any, n: int, beta: Any, scale: Any = 1.0) -> Any:
     """β Σ log gaps, less the part of the normaliser that the three ensembles share."""
     shared = _log_gammas(math, n, beta / 2, beta) - n * math.gammaln(beta / 2)
-    log_scale = math.log(scale * np.float64(1))
+    log_scale = math.log(scale)
     return beta * (math.log_gaps(x, n) - n * (n - 1) / 2 * log_scale) - n * log_scale - shared
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.continuous.potential import Potential
+from pymc_dpp.continuous.potential import UNRESOLVED, Potential
 from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.stieltjes import stieltjes
 
@@ -26,7 +26,9 @@ class Determinantal(NamedTuple):
 
 def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinantal:
     """By the trapezoidal rule, on grids that are refined until two agree."""
-    reach, last = potential.reach(n, beta if beta < 2 else beta * (1 + 40 / n)), None
+    # The weight's tails are longer than those of exp(-U) by β / 2.
+    reach, last = potential.reach(n, beta if beta <= 2 else beta * (1 + 40 / n)), None
+    tolerance = n * (1e-7 + 2 / beta * potential.rounding(potential(reach).max()))
     for doubling in range(9):
         count = (2 * n + 64) * 2**doubling
         nodes = np.linspace(reach[:, 0], reach[:, 1], count, axis=1).ravel()
@@ -38,13 +40,10 @@ def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinan
             terms = np.arange(n - 1, 0, -1) * np.log(entries[1::2])
             log_norms = float(n * (log_mass + top) + terms.sum())
             # The grid's error falls exponentially, so the finer one is far better than this.
-            if last is not None and abs(log_norms - last) < 1e-7 * n:
+            if last is not None and abs(log_norms - last) < tolerance:
                 return Determinantal(log_norms, nodes, occupancy)
         last = log_norms
-    raise FloatingPointError(
-        "The wells of `potential` are too narrow, for their distance, to be resolved in floating "
-        "point."
-    )
+    raise FloatingPointError(UNRESOLVED)
 
 
 def log_normaliser(potential: Potential, n: int, n_terms: int) -> tuple[float, Floats]:

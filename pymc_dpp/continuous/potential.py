@@ -8,10 +8,15 @@ import numpy as np
 from numpy.polynomial import Polynomial, polynomial
 
 from pymc_dpp.kernels.inputs import as_floats
-from pymc_dpp.linalg.arrays import Floats
+from pymc_dpp.linalg.arrays import EPS, Floats
 
 _NEGLIGIBLE = 40.0
 """Minus the log of a density ratio that counts as nothing."""
+_MOST_ROUNDING = 1e-3
+UNRESOLVED = (
+    "Floating point cannot resolve `potential`: its wells are too narrow for their distance, or a "
+    "term is too small beside the others. Lower the ridges, or drop that term."
+)
 
 
 def as_coefficients(potential: Any) -> Floats:
@@ -97,9 +102,19 @@ class Potential:
         """
         push = beta * n / 2
         core = self.below(push + 1)
-        size, level = np.diff(core).max(), push + _NEGLIGIBLE
+        size, level = np.diff(core).max(initial=0), push + _NEGLIGIBLE
+        if not size > 0:
+            raise FloatingPointError(UNRESOLVED)
         span = np.ptp(polynomial.polyroots(self.slope).real) + np.ptp(core)
         for _ in range(3):
             level = push * (1 + 2 * np.log(4 * span / size)) + _NEGLIGIBLE
             span = np.ptp(self.below(level))
+        if self.rounding(level) > _MOST_ROUNDING:
+            raise FloatingPointError(UNRESOLVED)
         return self.below(level)
+
+    def rounding(self, level: float) -> float:
+        """The error in U at the wells that may lie below a level."""
+        wells = polynomial.polyroots(self.slope).real
+        errors = EPS * polynomial.polyval(abs(wells), abs(self.coefficients))
+        return float(errors[self(wells) - 8 * errors < level].max(initial=0))

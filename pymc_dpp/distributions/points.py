@@ -164,4 +164,4 @@ def _keep_order_and_support(op: EnsembleRV, rv: Any) -> Any:
         return None
     if frozen.upper == np.inf:
         return Ordered(positive=True) if frozen.lower == 0 else ordered
-    return Chain([logodds if frozen.upper == 1 else Interval(0, np.float64(frozen.upper)), ordered])
+    return Chain([logodds if frozen.upper == 1 else Interval(0, frozen.upper), ordered])

@@ -24,6 +24,9 @@ SMALLEST = 1e-290
 """Eigenvalues below this share of the largest are not told apart."""
 
 _LOW, _HIGH, _STEP, _LAST_STEP, _NEWTON = range(5)
+_BEYOND = 8.0
+_TOWARDS = np.array([np.nan, 1.0, -1.0, np.nan])
+"""The way to a root from a trial that is far below, just below, just above or far above it."""
 
 
 @compiled
@@ -122,18 +125,18 @@ def _probe(
         probe_circle(u, v, work, n_lanes)
     else:
         probe_line(u, v, work, n_lanes)
-    for lane in range(np.uint64(len(chosen))):
-        k, count = chosen[lane], min(int(work[COUNT + lane]), len(roots))
-        trial = roots[k]
-        for above in (count, k):  # its own bracket too, so that rounding cannot stall it
-            if count <= above < len(roots):
-                state[_LOW, above] = max(state[_LOW, above], trial)
-        for under in (count - 1, k):
-            if 0 <= under < count:
-                state[_HIGH, under] = min(state[_HIGH, under], trial)
-        step = trial / np.sqrt(work[CROWDING + lane])
-        state[_STEP, k] = step if count == k else -step if count == k + 1 else np.nan
-        state[_NEWTON, k] = -trial / work[SLOPE + lane]
+    for lane in range(np.uint64(n_lanes)):
+        work[CROWDING + lane] = work[TRIAL + lane] / np.sqrt(work[CROWDING + lane])
+        work[SLOPE + lane] = -work[TRIAL + lane] / work[SLOPE + lane]
+    last = len(roots) - 1
+    for lane in range(np.uint64(len(chosen))):  # without branches, which would be mispredicted
+        k, count, trial = chosen[lane], int(work[COUNT + lane]), work[TRIAL + lane]
+        for other in (min(count, last), k):  # its own bracket too, so that rounding cannot stall it
+            state[_LOW, other] = max(state[_LOW, other], trial * (count <= other))
+        for other in (min(max(count - 1, 0), last), k):
+            state[_HIGH, other] = min(state[_HIGH, other], trial + _BEYOND * (count <= other))
+        state[_STEP, k] = work[CROWDING + lane] * _TOWARDS[min(max(count - k + 1, 0), 3)]
+        state[_NEWTON, k] = work[SLOPE + lane]
 
 
 @inner

@@ -96,6 +96,7 @@ class PointBlock:
             moves = max(moves, tuner.moves)
             acceptance += self._move(kept, row, prior, tuner) / len(kept.rows)
             tuner.record_draw(kept.points[row])
+        separate(kept.points.reshape(-1, self._n), self._frozen.lower, self._frozen.upper)
         value = self._forward(kept.points)
         kept.value = value.tobytes()
         return {**point, self._key: value}, acceptance, moves
@@ -120,7 +121,6 @@ class PointBlock:
                 f"The start of `{self._name}` is impossible: its points must ascend strictly, "
                 f"between {self._frozen.lower:g} and {self._frozen.upper:g}. Check `initvals`."
             )
-        separate(points.reshape(-1, self._n), self._frozen.lower, self._frozen.upper)
         return points
 
     def _move(self, kept: _Kept, row: Row, prior: Prior, tuner: Tuner) -> float:

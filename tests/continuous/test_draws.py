@@ -245,6 +245,13 @@ def test_bad_input_is_named(call, message):
         call()
 
 
+@pytest.mark.parametrize("potential", [[0, 0, -1e12, 0, 1], [0, 0, 1, 0, 1e-200]])
+@pytest.mark.parametrize("beta", [2, 1e6])
+def test_a_potential_beyond_floating_point_is_refused(potential, beta):
+    with pytest.raises(FloatingPointError, match="cannot resolve `potential`"):
+        Beta(5, beta, potential).sample()
+
+
 def test_a_dense_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="10,000 at most"):
         Ginibre(10**6).sample()

@@ -118,9 +118,26 @@ def test_virial_identity_for_many_points(beta):
     assert_mean_matches((x * polyval(x, polyder(OCTIC))).sum(axis=-1), 150 + beta * 75 * 149)
 
 
-def test_a_distant_start_is_forgotten():
-    x = prior_chain(3, 1, QUARTIC, 2000, initvals={"x": np.array([1e5, 2e5, 3e5])})
-    assert_chain_on_grid(x, *polynomial_grid(3, 1, QUARTIC))
+@pytest.mark.parametrize("unit", [1e5, 1e-200])
+def test_a_poor_start_is_forgotten(unit):
+    potential = [0, 1, 0, 0, 1]
+    x = prior_chain(3, 1, potential, 2000, initvals={"x": unit * np.array([1, 2, 3])})
+    assert_chain_on_grid(x, *polynomial_grid(3, 1, potential))
+
+
+@pytest.mark.parametrize("beta", [0.01, 0.1, 2, 1e6])
+def test_shapes_near_zero_under_another_term(beta):
+    """Most draws have points that rounding has put at a bound. Weighted exact draws judge."""
+    with pm.Model():
+        x = dpp.JacobiEnsemble("x", 4, beta, 1e-3, 1e-3)
+        pm.Potential("pull", x.sum())
+        draws = sample(3000, step=dpp.TridiagonalGibbs([x])).posterior["x"].values
+    law = dpp.JacobiEnsemble.frozen(4, beta, 1e-3, 1e-3)
+    assert np.isfinite(law.logp(draws)).all()
+    exact = law.sample(400_000, random_seed=1)
+    means = np.average(exact, axis=0, weights=np.exp(exact.sum(axis=1)))
+    for column in (1, 2):
+        assert_mean_matches(draws[..., column], means[column])
 
 
 @pytest.mark.parametrize(("beta", "sigma"), [(0.02, 0.5), (1, 3), (4, 0.3)])

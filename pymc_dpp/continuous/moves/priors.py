@@ -92,6 +92,7 @@ class PolynomialPrior(Prior):
     def __init__(self, n: int, beta: float, potential: Potential) -> None:
         self.n, self.potential = n, potential
         self.gas = Gas(beta, potential.coefficients, potential.centre, potential.scale)
+        self._coefficients = tuple(potential.coefficients.tolist())
         self.has_ridges = len(potential.ridges()) > 0
 
     @cached_property
@@ -125,6 +126,15 @@ class PolynomialPrior(Prior):
     def refresh(
         self, matrix: Floats, start: int, stop: int, sweeps: int, rng: np.random.Generator
     ) -> Floats:
-        beta, coefficients, centre, scale, *_ = self.gas
-        sweep(matrix, beta, coefficients, self._slice_width, start, stop, sweeps, new_stream(rng))
+        beta, _, centre, scale, *_ = self.gas
+        sweep(
+            matrix,
+            beta,
+            self._coefficients,
+            self._slice_width,
+            start,
+            stop,
+            sweeps,
+            new_stream(rng),
+        )
         return centre + scale * jacobi_eigenvalues(matrix[None])[0]

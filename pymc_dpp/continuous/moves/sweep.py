@@ -10,6 +10,9 @@ from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.jit import compiled, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform, warm_up
 
+type Coefficients = tuple[float, ...]
+"""A tuple's length is known when compiling, which unrolls the short loops over the degree."""
+
 _MOST_STEPS_OUT = 64
 _LOG_SMALLEST = -700.0
 
@@ -18,7 +21,7 @@ _LOG_SMALLEST = -700.0
 def sweep(
     entries: Floats,
     beta: float,
-    coefficients: Floats,
+    coefficients: Coefficients,
     width: float,
     start: int,
     stop: int,
@@ -46,7 +49,7 @@ def sweep(
 def _scan(
     entries: Floats,
     shapes: Floats,
-    coefficients: Floats,
+    coefficients: Coefficients,
     width: float,
     start: int,
     stop: int,
@@ -61,15 +64,15 @@ def _scan(
         behind[p] = ahead[size // 2 + 1, p] = 0.0
     for i in range(size - 1, -1, -2):
         after = entries[i + 1] if i + 1 < size else 0.0
-        _returns(ahead[i // 2], entries[i], after, ahead[i // 2 + 1], 0.0, behind)
+        _returns(n_terms, ahead[i // 2], entries[i], after, ahead[i // 2 + 1], 0.0, behind)
     for i in range(0, stop, 2):
         before, after = entries[i - 1] if i else 0.0, entries[i + 1] if i + 1 < size else 0.0
         beyond = ahead[i // 2 + 1]
         if i >= start:
-            _returns(walks, 0.0, before, behind, after, beyond)
+            _returns(n_terms, walks, 0.0, before, behind, after, beyond)
             degree = _conditional(terms, coefficients, walks, 1, power)
             entries[i] = _slice(entries[i], terms[: degree + 1], 0.0, width, stream)
-        _returns(here, entries[i], before, behind, 0.0, beyond)
+        _returns(n_terms, here, entries[i], before, behind, 0.0, beyond)
         behind, here = here, behind
         if start <= i + 1 < stop:
             for p in range(n_terms):
@@ -81,10 +84,12 @@ def _scan(
 
 
 @inner
-def _returns(series: Floats, a: float, b: float, g: Floats, other_b: float, h: Floats) -> None:
+def _returns(
+    n_terms: int, series: Floats, a: float, b: float, g: Floats, other_b: float, h: Floats
+) -> None:
     """The series of 1 / (1 - a z - z² (b g + other_b h))."""
     series[0] = 1.0
-    for p in range(1, len(series)):
+    for p in range(1, n_terms):
         total = a * series[p - 1]
         for k in range(p - 1):
             total += (b * g[k] + other_b * h[k]) * series[p - 2 - k]
@@ -102,7 +107,9 @@ def _multiply(series: Floats, factor: Floats, n_terms: int) -> None:
 
 
 @inner
-def _conditional(terms: Floats, coefficients: Floats, walks: Floats, m: int, power: Floats) -> int:
+def _conditional(
+    terms: Floats, coefficients: Coefficients, walks: Floats, m: int, power: Floats
+) -> int:
     """Tr U(J) as a polynomial in one entry t, from Tr Jᵖ = -p [zᵖ] log(1 - t zᵐ walks)."""
     degree = len(coefficients) - 1
     for p in range(degree + 1):
