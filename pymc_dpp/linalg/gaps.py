@@ -72,7 +72,8 @@ def separate(rows: Floats, lower: float, upper: float) -> None:
         bound = lower
         for i in range(len(points)):
             if bound > -np.inf:
-                points[i] = max(points[i], bound + max(4 * EPS * abs(bound), _TINY))
+                share = 1e-11 if abs(bound) < 1e-280 else 4 * EPS  # logs near -700 are coarse
+                points[i] = max(points[i], bound + max(share * abs(bound), _TINY))
             bound = points[i]
         bound = upper
         for i in range(len(points) - 1, -1, -1):

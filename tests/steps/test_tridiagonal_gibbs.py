@@ -9,6 +9,7 @@ from scipy import special
 
 import pymc_dpp as dpp
 from pymc_dpp.continuous.moves import chain, priors
+from pymc_dpp.continuous.moves.sweep import sweep
 from tests.continuous.oracles import (
     assert_chain_on_grid,
     chamber,
@@ -56,23 +57,19 @@ def test_the_prior_matches_quadrature(n, beta, potential):
     assert_chain_on_grid(prior_chain(n, beta, potential), *grid, least_ess=3000)
 
 
-@pytest.mark.parametrize(("beta", "potential"), [(0.1, QUARTIC), (2, OCTIC)])
+@pytest.mark.parametrize(("beta", "potential"), [(0.1, QUARTIC), (0.1, TILTED), (2, OCTIC)])
 def test_sweeps_alone_keep_the_law(beta, potential, monkeypatch):
     monkeypatch.setattr(chain.Chain, "_change_wells", lambda self: None)
-    grid = polynomial_grid(3, beta, potential, bound=3, order=140)
+    monkeypatch.setattr(chain, "nudge", lambda *_: 0.0)
+    grid = polynomial_grid(3, beta, potential, bound=3.6, order=140)
     assert_chain_on_grid(prior_chain(3, beta, potential, 8000), *grid)
 
 
-def test_the_check_rejects_weights_of_the_wrong_law(monkeypatch):
-    def weights(self, rng):
-        return rng.standard_gamma(self.gas.beta, self.n)
-
-    monkeypatch.setattr(priors.Prior, "_weights", weights)
-    with pm.Model():
-        x = dpp.BetaEnsemble("x", 3, 1, QUARTIC)
-        draws = sample(20_000, step=dpp.TridiagonalGibbs([x], moves=1)).posterior["x"]
+def test_the_check_rejects_sweeps_whose_beta_is_five_percent_off(monkeypatch):
+    monkeypatch.setattr(priors, "sweep", lambda matrix, b, *rest: sweep(matrix, 1.05 * b, *rest))
+    draws = prior_chain(3, 1, QUARTIC, 20_000)
     with pytest.raises(AssertionError):
-        assert_chain_on_grid(draws, *polynomial_grid(3, 1, QUARTIC), least_ess=0)
+        assert_chain_on_grid(draws, *polynomial_grid(3, 1, QUARTIC, bound=3), least_ess=0)
 
 
 def assert_sum_is_exact(n, tilt):
