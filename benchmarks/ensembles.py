@@ -85,18 +85,13 @@ def against_nuts(label, model, with_pymc=True):
     nuts_setup, compiled = timed(partial(nutpie.compile_pymc_model, model))
     samplers = [
         partial(through_pymc, model, step),
-        lambda seed: nutpie.sample(
-            compiled, draws=2000, tune=1000, chains=1, seed=seed, progress_bar=False
-        ),
+        partial(through_nutpie, compiled),
     ]
     if with_pymc:
         nuts = pm.NUTS(model=model)
         pm.sample(2, tune=0, step=nuts, model=model, **QUIET)
         samplers.append(partial(through_pymc, model, nuts))
-    ours, *peers = (
-        np.median([least_ess_per_second(partial(sampler, seed)) for seed in (1, 2, 3)])
-        for sampler in samplers
-    )
+    ours, *peers = map(rate, samplers)
     ratios = [
         f"{name} {peer:.0f}: {ours / peer:.1f}×"
         for name, peer in zip(("nutpie", "pm.NUTS"), peers, strict=False)
@@ -111,6 +106,14 @@ def through_pymc(model, step, seed):
     return pm.sample(2000, tune=1000, step=step, model=model, random_seed=seed, **QUIET)
 
 
+def through_nutpie(compiled, seed):
+    return nutpie.sample(compiled, draws=2000, tune=1000, chains=1, seed=seed, progress_bar=False)
+
+
+def rate(sampler):
+    return np.median([least_ess_per_second(partial(sampler, seed)) for seed in (1, 2, 3)])
+
+
 def least_ess_per_second(sample):
     seconds, idata = timed(sample)
     return float(az.ess(idata, var_names=["x"])["x"].min()) / seconds
@@ -121,6 +124,15 @@ def prior():
     with pm.Model() as model:
         dpp.BetaEnsemble("x", 100, 2, 100 * QUARTIC)
     against_nuts("n = 100", model)
+    with pm.Model() as by_hand:
+        ordered = pm.distributions.transforms.ordered
+        x = pm.Flat("x", shape=100, transform=ordered, initval=np.linspace(-1.5, 1.5, 100))
+        i, j = np.triu_indices(100, 1)
+        pm.Potential("density", 2 * pm.math.log(x[j] - x[i]).sum() - 25 * (x**4).sum())
+    compiled = nutpie.compile_pymc_model(by_hand)
+    print(
+        f"  nutpie on that density written by hand: {rate(partial(through_nutpie, compiled)):.0f}"
+    )
 
 
 def posterior():

@@ -6,6 +6,7 @@ from weakref import WeakSet
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.abstract import _logprob
 from pymc.model import Model, modelcontext
 from pytensor.compile import SharedVariable
@@ -225,8 +226,9 @@ class BetaEnsemble(PointDistribution):
     .. math:: p(x) \propto \prod_{i<j} (x_j - x_i)^\beta \prod_i e^{-V(x_i)}
 
     The log-density is normalised if V is quadratic or β is 2. Elsewhere it lacks a constant, so
-    `beta` and `potential` cannot be random. Forward draws come from a chain, which a pilot run
-    thins until they are independent. `BetaEnsemble.frozen(...)` is the same law in NumPy.
+    it can have no random parameter and be part of no mixture. Forward draws come from a chain,
+    which a pilot run thins until they are independent. `BetaEnsemble.frozen(...)` is the same law
+    in NumPy.
 
     Parameters
     ----------
@@ -269,16 +271,25 @@ def _with_known_length(potential: Any) -> Any:
     return pt.specify_shape(potential, (*[None] * (len(shape) - 1), shape[-1]))
 
 
-def _require_known_normaliser(beta: Any, potential: Any) -> None:
-    if potential.type.shape[-1] == 3 or (is_fixed(beta) and is_fixed(potential)):
-        return
+_NORMALISER = (
+    "The normaliser of BetaEnsemble is known only for a quadratic `potential`, or where `beta` is "
+    "the constant 2."
+)
+
+
+def _is_normalised(beta: Any, potential: Any) -> bool:
+    if potential.type.shape[-1] == 3:
+        return True
     can_change = any(isinstance(source, SharedVariable) for source in ancestors([beta]))
-    if not is_fixed(beta) or can_change or np.any(evaluate(beta) != 2):
+    return is_fixed(beta) and not can_change and bool(np.all(evaluate(beta) == 2))
+
+
+def _require_known_normaliser(beta: Any, potential: Any) -> None:
+    if not (is_fixed(beta) and is_fixed(potential)) and not _is_normalised(beta, potential):
         raise NotImplementedError(
-            "The normaliser of BetaEnsemble is known only for a quadratic `potential`, or where "
-            "`beta` is the constant 2. Without it a random `beta` or `potential` would have the "
-            "wrong posterior. Fix both, set beta=2, or use a Hermite, Laguerre or Jacobi ensemble. "
-            "For a random location or scale, shift and multiply the points."
+            f"{_NORMALISER} Without it a random `beta` or `potential` would have the wrong "
+            "posterior. Fix both, set beta=2, or use a Hermite, Laguerre or Jacobi ensemble. For a "
+            "random location or scale, shift and multiply the points."
         )
 
 
@@ -290,3 +301,20 @@ def _polynomial_logp(op: Any, values: Any, rng: Any, size: Any, *tensors: Any, *
     if potential.type.shape[-1] > 3:  # the normaliser is infinite where V confines nothing
         return logp
     return check_parameters(logp, potential[..., 2] > 0, msg="leading coefficient > 0")
+
+
+_mixture_logp = _logprob.dispatch(MixtureRV)
+
+
+@_logprob.register(MixtureRV)
+def _guarded_mixture_logp(op: Any, values: Any, *inputs: Any, **options: Any) -> Any:
+    """A component cannot tell that it is mixed, where a missing constant changes its weight."""
+    for component in inputs:
+        if component.owner and isinstance(component.owner.op, BetaEnsembleRV):
+            beta, potential = component.owner.op.dist_params(component.owner)
+            if not _is_normalised(beta, _with_known_length(potential)):
+                raise NotImplementedError(
+                    f"{_NORMALISER} Without it a mixture would have the wrong weights. Set "
+                    "beta=2, or mix Hermite ensembles."
+                )
+    return _mixture_logp(op, values, *inputs, **options)

@@ -210,6 +210,18 @@ def test_a_missing_normaliser_that_would_matter_is_refused():
         pm.do(model, {"data": free}).logp()
 
 
+def test_only_normalised_ensembles_can_be_mixed():
+    def mixture(beta):
+        parts = [dpp.BetaEnsemble.dist(2, beta, TILTED), dpp.HermiteEnsemble.dist(2)]
+        return pm.Mixture.dist([0.3, 0.7], parts)
+
+    x = np.array([-1, 0.5])
+    parts = dpp.BetaEnsemble.frozen(2, 2, TILTED).logp(x), dpp.HermiteEnsemble.frozen(2).logp(x)
+    assert value_of(pm.logp(mixture(2), x)) == pytest.approx(np.log(np.exp(parts) @ [0.3, 0.7]))
+    with pytest.raises(NotImplementedError, match="wrong weights"):
+        pm.logp(mixture(1), x)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
