@@ -86,7 +86,7 @@ class LogGaps(HostOp):
 
 @node_rewriter([LogGaps])
 def log_gaps_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
-    """JAX differentiates for itself, and cannot see into the host."""
+    """JAX can then compile and differentiate it, with no call to the host."""
     return _matrix_log_gaps(node.inputs[0])
 
 
@@ -94,29 +94,34 @@ optdb.register("log_gaps_as_a_matrix", dfs_rewriter(log_gaps_as_a_matrix), "jax"
 
 
 class LogNormaliser(HostOp):
-    """(beta, potential) -> (the log of `BetaEnsemble`'s normaliser, its gradient)."""
+    """(beta, potential) -> the log of `BetaEnsemble`'s normaliser, or its gradient in potential."""
 
-    __props__ = ("n",)
+    __props__ = ("n", "gradient")
 
-    def __init__(self, n: int) -> None:
-        self.n = n
+    def __init__(self, n: int, gradient: bool = False) -> None:
+        self.n, self.gradient = n, gradient
 
     def make_node(self, beta: Any, potential: Any) -> Apply:
-        gradient = (beta[..., None] * potential).type()
-        return Apply(self, [beta, potential], [gradient[..., 0].type(), gradient])
+        like = beta[..., None] * potential
+        return Apply(self, [beta, potential], [(like if self.gradient else like[..., 0]).type()])
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
+        batch = pt.broadcast_shape(shapes[0], shapes[1][:-1], arrays_are_shapes=True)
+        return [(*batch, shapes[1][-1]) if self.gradient else batch]
 
     def compute(self, *inputs: Numbers) -> list[Any]:
-        return list(normalisers(self.n, *inputs))
+        return [normalisers(self.n, *inputs)[self.gradient]]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         beta, potential = inputs
-        if not isinstance(cotangents[1].type, DisconnectedType):
+        if self.gradient:
             return [grad_not_implemented(self, index, x) for index, x in enumerate(inputs)]
-        spread, _ = pt.broadcast_arrays(potential, outputs[1])
-        through = pt.grad(
-            None, potential, known_grads={spread: cotangents[0][..., None] * outputs[1]}
-        )
-        return [grad_not_implemented(self, 0, beta), through]
+        slopes = cotangents[0][..., None] * LogNormaliser(self.n, gradient=True)(beta, potential)
+        spread = potential + pt.zeros_like(beta)[..., None]  # its gradient sums over the batch
+        return [
+            grad_not_implemented(self, 0, beta),
+            pt.grad(None, potential, known_grads={spread: slopes}),
+        ]
 
 
 def _log_gaps(x: Any, n: int) -> Any:
@@ -133,6 +138,6 @@ PYTENSOR = SimpleNamespace(
     log_gaps=_log_gaps,
     log_pairs=log_pairs,
     length=lambda tensor: tensor.type.shape[-1],
-    log_normaliser=lambda n, beta, potential: LogNormaliser(n)(beta, potential)[0],
+    log_normaliser=lambda n, beta, potential: LogNormaliser(n)(beta, potential),
 )
 """What `Ensemble.log_density` needs, in PyTensor."""
