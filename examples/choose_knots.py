@@ -27,9 +27,7 @@ def main(draws: int = 1000, output: Path = Path("knots.png")) -> float:
 
     means = result.posterior.dataset.mean(("chain", "draw"))
     error = float(np.sqrt(np.mean((means["curve"].values - absorbance)[~seen] ** 2)))
-    print(
-        f"Error at the held-out channels: {error:.4f}, where the spectrum's spread is {absorbance.std():.2f}"
-    )
+    print(f"Error at the held-out channels: {error:.4f}; the spread is {absorbance.std():.2f}")
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     above, below = figure.subplots(2, sharex=True)
     above.plot(wavelengths, absorbance, "k.", wavelengths, means["curve"], "C0")

@@ -58,9 +58,7 @@ def main(baskets: list[list[str]], rank: int = 6) -> tuple[float, float]:
         hits.append([suggested == missing, others[popularity[others].argmax()] == missing])
     print(f"With {[items[item] for item in known]} in the basket, suggest {items[suggested]!r}.")
     ours, baseline = np.mean(hits, axis=0)
-    print(
-        f"Of {len(hits)} held-out items, found {ours:.1%}; the most popular item finds {baseline:.1%}."
-    )
+    print(f"Of {len(hits)} held-out items, found {ours:.1%}; popularity finds {baseline:.1%}.")
     return ours, baseline
 
 

@@ -14,8 +14,11 @@ from pymc_dpp.distributions.regression import LinearRegression
 from pymc_dpp.distributions.slab import SpikeAndSlab
 from pymc_dpp.distributions.subsets import DPP, KDPP, ExtendedLEnsemble, LEnsemble, ProjectionDPP
 from pymc_dpp.finite.items import to_indicators
+from pymc_dpp.steps import assignment
 from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
 from pymc_dpp.steps.tridiagonal_gibbs import TridiagonalGibbs
+
+assignment.install()
 
 __all__ = [
     "DPP",

@@ -48,13 +48,7 @@ class SubsetDistribution(Discrete):
         if observed is not None:
             kwargs["_observed"] = observed, as_indicators(observed)
             observed = observed if is_symbolic(observed) else kwargs["_observed"][1]
-        variable = super().__new__(cls, name, *args, dims=dims, observed=observed, **kwargs)
-        # Steps run in the order of this list. The subset's comes first, so that it can repair a
-        # start that a Potential forbids before NUTS would refuse it.
-        while observed is None and model is not None:
-            model.free_RVs.insert(0, model.free_RVs.pop())
-            model = model.parent
-        return variable
+        return super().__new__(cls, name, *args, dims=dims, observed=observed, **kwargs)
 
     @classmethod
     def _dist(

@@ -1,14 +1,12 @@
 """β-ensembles: laws on n points that keep each other at a distance."""
 
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.abstract import _logprob
-from pymc.model import Model, modelcontext
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
@@ -211,15 +209,6 @@ class BetaEnsembleRV(EnsembleRV):
     frozen = FrozenBetaEnsemble
 
 
-_MODELS: WeakSet[Model] = WeakSet()
-
-
-def model_of(variable: Any) -> Any:
-    """The model of a free `BetaEnsemble`, which PyMC does not tell a step's `competence`."""
-    models = [Model.get_context(error_if_none=False), *_MODELS]
-    return next((model for model in models if model and variable in model.free_RVs), None)
-
-
 class BetaEnsemble(PointDistribution):
     r"""Sorted points on the line, in a polynomial potential V.
 
@@ -246,10 +235,6 @@ class BetaEnsemble(PointDistribution):
     """
 
     rv_type = BetaEnsembleRV
-
-    def __new__(cls, name: str, *args: Any, **kwargs: Any) -> Any:
-        _MODELS.add(modelcontext(None).root)
-        return super().__new__(cls, name, *args, **kwargs)
 
     @classmethod
     def dist(cls, n: int, beta: Any, potential: Any, **kwargs: Any) -> Any:

@@ -146,15 +146,14 @@ class FrozenKDPP(Ensemble):
         return FrozenKDPP(self.weighted.kernel, self.k, **self._conditions(include, exclude))
 
     def _complement_at_fixed_size(self) -> FiniteProcess:
-        """Jacobi: the minors of an inverse are the complementary minors. A null space borders it."""
+        """The minors of an inverse are the complementary minors. A null space borders it."""
         weighted, size = self.weighted, self.n_items - self.k
         if not isinstance(weighted, WeightedSymmetric):
             if weighted.rank < self.n_items:
                 raise ValueError(
                     "`complement` needs this kernel to be invertible, with no conditions."
                 )
-            inverse = np.linalg.inv(self.likelihood_kernel())
-            return FrozenKDPP(General(inverse, trusted=True), size)
+            return FrozenKDPP(General(np.linalg.inv(self.likelihood_kernel()), trusted=True), size)
         spectrum = weighted.spectrum
         logs = spectrum.log_values.min(initial=0.0) - spectrum.log_values
         spanned = np.hstack([spectrum.vectors, np.eye(self.n_items)[:, weighted.include]])

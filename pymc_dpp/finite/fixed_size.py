@@ -1,7 +1,7 @@
 """Laws on the free items, given their number."""
 
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -83,7 +83,7 @@ class GivenSize(FreeLaw):
 
     def inclusion_probabilities(self) -> Floats:
         kernel, terms = self.tilted.kernel, self.tilted.circle.given_size(self.size)
-        return sum((share * (kernel @ resolvent).diagonal()).real for share, resolvent in terms)
+        return reduce(add, ((share * (kernel @ part).diagonal()).real for share, part in terms))
 
     def size_probabilities(self) -> Floats:
         return np.eye(1, self.size + 1, self.size)[0]
@@ -99,10 +99,14 @@ class GivenSize(FreeLaw):
         return np.exp(self.log_scale) * (outside @ total)
 
 
+def _mixture(spectrum: Spectrum, log_scale: float) -> Mixture:
+    return Mixture(spectrum, spectrum.log_values + log_scale)
+
+
 class SpectralGivenSize(GivenSize):
     """Chooses `size` eigenvectors directly, in proportion to the product of their eigenvalues.
 
-    The first `n_sure` are always chosen, as if their eigenvalues were infinite.
+    The first `n_sure` are always chosen, and their eigenvalues must be infinite.
     """
 
     methods = FreeLaw.methods
@@ -111,16 +115,12 @@ class SpectralGivenSize(GivenSize):
         self.spectrum, self._n_sure = spectrum, n_sure
         self._log_values = log_values = spectrum.log_values[n_sure:]
         guess = -float(log_values.max()) if len(log_values) else 0.0
-        super().__init__(self._mixture, size, guess)
+        super().__init__(partial(_mixture, spectrum), size, guess)
         table, self._log_polynomials = selection_table(log_values, size - n_sure)
         # The walk runs from the last row to the first, and must reach the sure rows unfinished.
         self._table = np.zeros((spectrum.rank, size + 1))
         self._table[n_sure:, n_sure:], self._table[:n_sure, 1:] = table, 1.0
         self.log_normaliser = spectrum.log_included + self._log_polynomials[-1]
-
-    def _mixture(self, log_scale: float) -> Mixture:
-        sure = np.full(self._n_sure, np.inf)
-        return Mixture(self.spectrum, np.append(sure, self._log_values + log_scale))
 
     @property
     def projector(self) -> Structured | None:

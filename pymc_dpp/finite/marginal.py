@@ -62,7 +62,6 @@ class FrozenDPP(FiniteProcess):
         if isinstance(self.kernel, General):
             return _general_density(self.kernel.matrix)
         values, coins, include = self._values, self._coins, self._include
-        vectors = self._vectors / np.sqrt(1 - coins)[:, None]
         nugget = coins / (1 - coins)
         nugget[include] = 1.0
         smallest = len(include) + int((values == 1).sum())
@@ -74,11 +73,13 @@ class FrozenDPP(FiniteProcess):
             high = values > (0.9 if (values > 1 - 1e-4).any() else 1.0)
             odds = np.where(high, 1.0, values / np.where(high, 1.0, 1 - values))
             log_normaliser -= np.log1p(-values[~high]).sum()
-        kernel = LowRank(vectors * np.sqrt(odds), nugget)
+        features = self._vectors * np.sqrt(odds)
+        features /= np.sqrt(1 - coins)[:, None]
+        # L gives the high ones odds of 1, and the border adds the rest: (2λ - 1) / (1 - λ).
+        border = features[:, high] * np.sqrt(2 * values[high] - 1)
+        kernel = LowRank.adopting(features, nugget)
         if 0 < len(coins) <= 4 * len(values):
             kernel.unit = kernel.unit.densified()
-        # L gave the high ones odds of 1, and the border adds the rest: (2λ - 1) / (1 - λ).
-        border = vectors[:, high] * np.sqrt(2 * values[high] - 1)
         minors = with_border(kernel, border, values[high] - 1)
         return Density(kernel.log_diagonal, minors, log_normaliser, include, smallest, largest)
 

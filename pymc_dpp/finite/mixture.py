@@ -145,6 +145,9 @@ class NuggetMixture(Determinantal):
         factor = self.low_rank.kernel.left * np.sqrt(expit(-self.logits))[:, None]
         return Structured(self.coins, factor, factor)
 
+    def inclusion_probabilities(self) -> Floats:
+        return self.coins + expit(-self.logits) * self.low_rank.inclusion_probabilities()
+
     def draw_rows(self, rng: np.random.Generator, n_draws: int, method: str) -> Numbers:
         rows = rng.random((n_draws, self.n_items)) < self.coins
         extra = self.low_rank.draw(rng, n_draws, method)

@@ -166,7 +166,7 @@ class FiniteProcess:
 
     def restrict(self, items: Any) -> "FiniteProcess":
         """The law of the members that are among `items`."""
-        keep = np.isin(np.arange(self.n_items), self._items(items, "items")) * 1.0
+        keep = np.isin(np.arange(self.n_items), self._items(items, "items")).astype(float)
         return self._from_marginal(derived.thinned(self._marginal("restrict"), keep, NO_ITEMS))
 
     def union(self, items: Any) -> "FiniteProcess":
@@ -180,7 +180,7 @@ class FiniteProcess:
         return self._from_marginal(derived.flipped(kernel, self._items(items, "items")))
 
     def thin(self, keep: Any) -> "FiniteProcess":
-        """The law after each member is kept with probability `keep`: one number, or one per item."""
+        """The law after each member is kept with chance `keep`: one number, or one per item."""
         chances = self._per_item(
             np.full(self.n_items, keep) if np.ndim(keep) == 0 else keep, "keep"
         )

@@ -28,8 +28,7 @@ class FrozenProjectionDPP(FrozenKDPP):
         whitening = axes[kept].T / singular[kept]
         self._change_of_basis = whitening / np.where(units > 0, units, np.inf)[:, None]
         rows = rows @ whitening
-        kernel = LowRank(rows)
-        del rows
+        kernel = LowRank.adopting(rows)
         kernel.labels = item_labels(features, 0, "features")
         super().__init__(kernel, kept.sum(), quality=lengths)
 

@@ -11,7 +11,7 @@ from pymc_dpp.finite.mixture import Mixture, NuggetMixture
 from pymc_dpp.finite.weighted import WeightedKernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Subsets, log_or_minus_inf, normalise_rows
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Subsets, log_or_minus_inf
 from pymc_dpp.linalg.inverses import definite_gradient
 from pymc_dpp.linalg.polynomials import selection_table
 from pymc_dpp.linalg.spectrum import Spectrum, weighted_spectrum
@@ -49,21 +49,19 @@ class WeightedSymmetric(WeightedKernel):
         return own
 
     @cached_property
-    def _nugget_factor(self) -> tuple[Floats, Floats]:
-        """The factor with the nuggets of the included items, and the lengths of its rows."""
+    def _nugget_factor(self) -> Floats:
+        """The factor, with the nuggets of the included items."""
         assert self.kernel.nugget is not None
         own = self._own_columns(np.sqrt(self.kernel.nugget[self.include]))
-        factor = np.hstack([self.kernel.factor, own])
-        return factor, normalise_rows(factor)
+        return np.hstack([self.kernel.factor, own]) if own.size else self.kernel.factor
 
     def at_scale(self, log_scale: float) -> Mixture | NuggetMixture:
         if self.kernel.nugget is None:
             return Mixture(self.spectrum, self.spectrum.log_values + log_scale)
-        factor, lengths = self._nugget_factor
         log_weights = self.log_weights + log_scale
         logits = log_weights + log_or_minus_inf(self.kernel.nugget)
-        log_weights += 2 * log_or_minus_inf(lengths) - np.logaddexp(0.0, logits)
-        spectrum = weighted_spectrum(factor, log_weights, self.include)
+        log_weights -= np.logaddexp(0.0, logits)
+        spectrum = weighted_spectrum(self._nugget_factor, log_weights, self.include)
         return NuggetMixture(Mixture(spectrum, spectrum.log_values), logits)
 
     def at_size(self, size: int) -> GivenSize:

@@ -60,7 +60,10 @@ def square_matrix(value: Any, name: str) -> Numbers:
 
 
 def _asymmetry(matrix: Numbers, precision: float) -> str:
-    """Words for a pair of entries that differ. Each is judged against its own two items."""
+    """Words for a pair of entries that differ. Each is judged against its own two items.
+
+    A relative gap of 1e-9 enters minors only squared, which is below their rounding.
+    """
     gaps = np.abs(matrix - matrix.T.conj())
     if not gaps.any():
         return ""
@@ -69,7 +72,7 @@ def _asymmetry(matrix: Numbers, precision: float) -> str:
     relative = np.maximum(np.outer(scales, scales), sizes)
     if holds_single_precision(matrix) and (matrix.real % 1).any():  # integers are exact
         precision = SINGLE_EPS
-    asymmetric = gaps > max(1e-12, 8 * precision) * relative
+    asymmetric = gaps > max(1e-9, 8 * precision) * relative
     if not asymmetric.any():
         return ""
     row, column = np.argwhere(asymmetric)[0]

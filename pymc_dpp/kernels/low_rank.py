@@ -52,6 +52,14 @@ class LowRank(Kernel):
         else:
             self._adopt(rows, extra)
 
+    @classmethod
+    def adopting(cls, rows: Floats, diagonal: Floats | float = 0.0) -> "LowRank":
+        """The same, from a clean array that it may overwrite. That spares a large copy."""
+        kernel = cls.__new__(cls)
+        Kernel.__init__(kernel)
+        kernel._adopt(rows, np.asarray(diagonal))
+        return kernel
+
     def _adopt(self, rows: Floats, extra: Floats) -> None:
         if rows.ndim != 2 or not len(rows):
             raise ValueError(f"`features` needs one row per item, but its shape is {rows.shape}.")

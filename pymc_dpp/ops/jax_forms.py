@@ -1,5 +1,6 @@
 """`HostOp` under JAX: a callback to the host, differentiated by the Op's own pullback."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -25,7 +26,8 @@ def _result_types(node: Apply, inputs: Any) -> tuple[Any, ...]:
     return tuple(map(jax.ShapeDtypeStruct, shapes, dtypes))
 
 
-def _pull_back(node: Apply, inputs: Any, outputs: Any, cotangents: Any) -> tuple[Any, ...]:
+def _pull_back(node: Apply, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+    inputs, outputs = saved
     symbols = [[x.type() for x in group] for group in (node.inputs, node.outputs, node.outputs)]
     gradients = {
         position: gradient
@@ -53,5 +55,5 @@ def _jax_form(op: HostOp, node: Apply, **kwargs: Any) -> Any:
         outputs = call(*inputs)
         return outputs, (inputs, outputs)
 
-    call.defvjp(forward, lambda saved, cotangents: _pull_back(node, *saved, cotangents))
+    call.defvjp(forward, partial(_pull_back, node))
     return call if len(node.outputs) > 1 else lambda *inputs: call(*inputs)[0]

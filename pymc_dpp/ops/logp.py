@@ -44,19 +44,14 @@ class Observations:
                 continue
             if n_items != process.n_items:
                 raise ValueError(f"A subset has {n_items} indicators for {process.n_items} items.")
-            rows = indicators[part]
-            key = (
-                [batch]
-                if self.constant is not None
-                else [np.packbits(rows == 1), np.packbits(rows == 0), rows.shape]
-            )
-            memo = self._tallies.setdefault(index, Memo())
-            yield (
-                index,
-                part,
-                process,
-                memo.get(key, lambda rows=rows: Tally(rows.reshape(-1, n_items))),
-            )  # type: ignore[misc]
+            yield index, part, process, self._tally(index, indicators[part])
+
+    def _tally(self, index: Selector, rows: Numbers) -> Tally:
+        key: list[Any] = [rows.shape]
+        if self.constant is None:
+            key += [np.packbits(rows == 1), np.packbits(rows == 0)]
+        memo = self._tallies.setdefault(index, Memo())
+        return memo.get(key, lambda: Tally(rows.reshape(-1, rows.shape[-1])))
 
 
 def subset_logp(law: Law, value: Any, tensors: Any) -> Any:

@@ -13,8 +13,8 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, general_toposort
 from pytensor.tensor.type import DenseTensorType
 
-from pymc_dpp.finite.moves.target import FAILED
-from pymc_dpp.linalg.arrays import Ints, Numbers
+from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.linalg.callback import FAILED
 from pymc_dpp.ops.pytensor_internals import jitted
 
 
@@ -39,7 +39,7 @@ def _frontier(output: Variable, argument: Variable) -> list[Variable]:
     for variable in reached:
         if isinstance(variable, SharedVariable) and variable not in hoisted:
             raise NotImplementedError(
-                f"A term that depends on `{argument.name}` reads a {variable.type}. A subset needs "
+                f"A term that depends on `{argument.name}` reads a {variable.type}. Its step needs "
                 "terms that are fixed functions of dense data: use constants or `pm.Data`."
             )
     return [variable for variable in reached if variable in hoisted]
@@ -85,7 +85,7 @@ class NativeCallback:
     """A `NativeFunction` bound to arrays. The chain writes to one `row` of the argument."""
 
     def __init__(
-        self, native: NativeFunction, value: Ints, row: tuple[int, ...], inputs: list[Numbers]
+        self, native: NativeFunction, value: Numbers, row: tuple[int, ...], inputs: list[Numbers]
     ) -> None:
         self.native = native
         self.arrays = [

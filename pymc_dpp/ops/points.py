@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
-from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_dpp.continuous.ensemble import Ensemble
@@ -17,6 +16,7 @@ from pymc_dpp.continuous.polynomial import normalisers
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.gaps import log_gaps, repulsion
 from pymc_dpp.ops.host import HostOp
+from pymc_dpp.ops.pytensor_internals import rewrite_before_backends
 from pymc_dpp.ops.random import HostRV
 
 _MOST_POINTS_IN_A_MATRIX = 24
@@ -90,7 +90,7 @@ def log_gaps_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
     return _matrix_log_gaps(node.inputs[0])
 
 
-optdb.register("log_gaps_as_a_matrix", dfs_rewriter(log_gaps_as_a_matrix), "jax", position=0.9)
+rewrite_before_backends(log_gaps_as_a_matrix, "jax", position=0.9)
 
 
 class LogNormaliser(HostOp):

@@ -26,7 +26,7 @@ def register_numba(op_type: type) -> Callable[[Callable[..., tuple[Any, str]]], 
     return register
 
 
-def rewrite_before_backends(rewriter: Any, *backends: str, position: int = 45) -> None:
+def rewrite_before_backends(rewriter: Any, *backends: str, position: float = 45) -> None:
     """Apply it before random variables are made in-place and handed to a backend."""
     optdb.register(rewriter.__name__, dfs_rewriter(rewriter), *backends, position=position)
 

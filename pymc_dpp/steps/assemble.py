@@ -7,7 +7,7 @@ from pymc_dpp.distributions.slab import SlabRV
 from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.steps.block import SubsetBlock
-from pymc_dpp.steps.dependants import Dependants, variables_of
+from pymc_dpp.steps.dependants import Dependants
 from pymc_dpp.steps.fixed_block import FixedSubsetBlock
 from pymc_dpp.steps.regression import RegressionDependants, regressions_in
 from pymc_dpp.steps.slab import SlabDependants
@@ -44,17 +44,10 @@ def assemble(
     blocks: list[SubsetBlock | FixedSubsetBlock] = []
     for subset in dict.fromkeys(map(subset_of, variables)):
         dependants = _dependants_of(model, subset)
-        own = variables_of(dependants)
         if not depends_on(subset, model.free_RVs) or subset in model.observed_RVs:
             blocks.append(FixedSubsetBlock(model, subset, dependants))
-        elif subset in variables:
-            blocks.append(SubsetBlock(model, subset, dependants, moves))
         else:
-            raise ValueError(
-                f"`{subset.name}` has been left to another step, which the zeros of "
-                f"`{own[-1].name}` would trap. Leave it to `pm.sample()`. For independent items, "
-                "use a diagonal LEnsemble as the prior."
-            )
+            blocks.append(SubsetBlock(model, subset, dependants, moves))
         moved = {model.rvs_to_values[variable].name for variable in blocks[-1].variables}
         if any(moved.intersection(dependant.names) for dependant in dependants):
             raise NotImplementedError(

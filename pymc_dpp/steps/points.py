@@ -42,6 +42,7 @@ class PointBlock:
     def __init__(self, model: Any, variable: Any, moves: int | None) -> None:
         value, op = model.rvs_to_values[variable], variable.owner.op
         self._name, self._key, self._moves = variable.name, value.name, moves
+        self.variables = [variable]
         self._frozen, self._n = op.frozen, op.n
         self._priors = Reader(parameters_of(model, variable), self._build_priors)
 
@@ -141,7 +142,7 @@ class PointBlock:
 
     def _bind(self, kept: _Kept, row: Row, prior: Prior, rest: NativeFunction) -> Chain:
         rng, _, inputs = kept.sources
-        kept.callback = NativeCallback(rest, kept.points, row, inputs)  # type: ignore[arg-type]
+        kept.callback = NativeCallback(rest, kept.points, row, inputs)
         working = kept.callback.arrays[0][row]
         working[:] = kept.points[row]
         chain = Chain(prior, working, rng, kept.callback.table)

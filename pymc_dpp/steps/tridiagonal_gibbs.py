@@ -1,29 +1,21 @@
 """The step method for ensembles on the line."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pymc.blocking import PointType, StatsType
-from pymc.model import modelcontext
+from pymc.model import Model
 from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.step_methods.compound import Competence
 
 from pymc_dpp.continuous.classical import TridiagonalEnsemble
-from pymc_dpp.continuous.ensemble import as_count
 from pymc_dpp.continuous.potential import Potential
-from pymc_dpp.distributions.ensembles import BetaEnsembleRV, model_of
+from pymc_dpp.distributions.ensembles import BetaEnsembleRV
 from pymc_dpp.ops.graphs import evaluate, is_fixed
 from pymc_dpp.ops.points import EnsembleRV
+from pymc_dpp.steps.base import BlockStep
 from pymc_dpp.steps.points import PointBlock
 from pymc_dpp.steps.terms import terms_on
-
-
-def _has_matrix_model(variable: Any) -> bool:
-    op = variable.owner.op
-    return isinstance(op, BetaEnsembleRV) or (
-        isinstance(op, EnsembleRV) and issubclass(op.frozen, TridiagonalEnsemble)
-    )
 
 
 def _is_convex(potential: Any) -> bool:
@@ -33,7 +25,7 @@ def _is_convex(potential: Any) -> bool:
     return not any(len(Potential(row).ridges()) for row in values.reshape(-1, values.shape[-1]))
 
 
-class TridiagonalGibbs(BlockedStep):
+class TridiagonalGibbs(BlockStep):
     """Gibbs sweeps over the tridiagonal matrix whose eigenvalues are the points.
 
     Further moves carry points between the wells of the potential. Other terms of the model
@@ -63,52 +55,32 @@ class TridiagonalGibbs(BlockedStep):
     """
 
     name = "tridiagonal_gibbs"
-    _state_class = StepMethodState
-    stats_dtypes_shapes: dict[str, Any] = {  # noqa: RUF012
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
         "tridiagonal_acceptance": (np.float64, []),
         "tridiagonal_moves": (np.int64, []),
     }
 
-    def __init__(
-        self,
-        vars: Any = None,
-        *,
-        moves: int | None = None,
-        model: Any = None,
-        rng: Any = None,
-        initial_point: PointType | None = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        blocked: bool = True,
-        **unknown: Any,
-    ) -> None:
-        if unknown:
-            raise TypeError(
-                f"TridiagonalGibbs has no argument {min(unknown)!r}. It takes vars, moves, model "
-                "and rng."
-            )
-        moves = None if moves is None else as_count(moves, "moves")
-        model = modelcontext(model)
-        if vars is None:
-            vars = [variable for variable in model.free_RVs if _has_matrix_model(variable)]
-        self.vars = get_value_vars_from_user_vars(vars, model)
-        variables = [model.values_to_rvs[value] for value in self.vars]
-        if not variables:
-            raise ValueError("The model has no variable for TridiagonalGibbs.")
+    @classmethod
+    def takes(cls, variable: Any) -> bool:
+        op = variable.owner.op
+        return isinstance(op, BetaEnsembleRV) or (
+            isinstance(op, EnsembleRV) and issubclass(op.frozen, TridiagonalEnsemble)
+        )
+
+    def make_blocks(self, model: Any, variables: list[Any], moves: int | None) -> list[Any]:
         for variable in variables:
-            if not _has_matrix_model(variable):
+            if not self.takes(variable):
                 raise ValueError(
                     f"`vars` holds `{variable.name}`, but TridiagonalGibbs moves only Hermite, "
                     "Laguerre, Jacobi and polynomial ensembles. Leave it to NUTS."
                 )
-        with model:
-            self._blocks = [PointBlock(model, variable, moves) for variable in variables]
-        self.rng = get_random_generator(rng)
+        return [PointBlock(model, variable, moves) for variable in variables]
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         if not (var.owner and isinstance(var.owner.op, BetaEnsembleRV)):
             return Competence.INCOMPATIBLE
-        model = model_of(var)
+        model = Model.get_context(error_if_none=False)
         if (
             has_grad
             and model
@@ -117,11 +89,6 @@ class TridiagonalGibbs(BlockedStep):
         ):
             return Competence.INCOMPATIBLE
         return Competence.IDEAL
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        super().setup_chain(rng, tune, draws)
-        for block in self._blocks:
-            block.reset(tune)
 
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         acceptance, moves = 0.0, 0

@@ -280,6 +280,8 @@ def test_steps_that_would_be_trapped_are_refused():
         dpp.LinearRegression("y", X, pm.Bernoulli("s", 0.5, shape=5), observed=Y)
     with model_of() as model, pytest.raises(ValueError, match="diagonal LEnsemble"):
         sample(step=pm.BinaryGibbsMetropolis([model["s"]]))
+    with model_of(), pytest.raises(ValueError, match="diagonal LEnsemble"):
+        sample(step=pm.Metropolis())
     with pytest.raises(ValueError, match="`initvals` of `s`"):
         sample(model=model_of(X[:, [0, 0, 1, 2, 3]], L=np.eye(5) / 1e6), initvals={"s": ROWS[3]})
 

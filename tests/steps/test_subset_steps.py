@@ -331,3 +331,10 @@ def test_a_size_that_cannot_move_with_its_subset_is_refused():
         dpp.KDPP("s", FULL, 1 + pm.Binomial("extra", 2, 0.5))
         with pytest.raises(NotImplementedError, match="`k` of the unobserved `s`"):
             sample(10)
+
+
+def test_an_observed_size_repairs_the_start_before_nuts():
+    with pm.Model() as model:
+        dpp.KDPP("s", FULL * pm.HalfNormal("scale"), pm.Binomial("k", 6, 0.1))
+    draws = sample(2000, model=pm.observe(model, {"k": 3})).posterior["s"]
+    assert_chain_matches(draws, CASES["k"].law)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.finite.moves.target import FAILED, _call
 from pymc_dpp.linalg.arrays import Floats, Ints
+from pymc_dpp.linalg.callback import FAILED, call_table
 from pymc_dpp.linalg.gaps import log_distances, log_gaps
 from pymc_dpp.linalg.jit import compiled, inner
 
@@ -62,7 +62,7 @@ def log_rest(callback: Ints) -> float:
     """The model's other terms, which read the very array that the moves write to."""
     if not len(callback):
         return 0.0
-    value = _call(callback)
+    value = call_table(callback)
     return value if value < np.inf else -np.inf  # as in PyMC, NaN is a rejection
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_dpp.finite.moves.run import remainder_at, run_moves
-from pymc_dpp.finite.moves.target import FAILED, MINOR, Target
+from pymc_dpp.finite.moves.target import MINOR, Target
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
+from pymc_dpp.linalg.callback import FAILED
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.minors import UnitMatrix

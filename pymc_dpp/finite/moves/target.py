@@ -4,15 +4,13 @@ The target is a product of odds for each member, of *terms* that follow from a G
 are updated move by move, and of a *remainder* that is computed afresh for each candidate.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
 from pymc_dpp.linalg.bordered import log_bordered_minor
+from pymc_dpp.linalg.callback import FAILED, call_table
 from pymc_dpp.linalg.chain_rule import log_by_chain_rule
 from pymc_dpp.linalg.jit import inner, routine
 
@@ -22,9 +20,6 @@ G_PRIOR = 1
 """The term (floor + 1 - R²_S)^(-power / 2), where R² is that of the response on S."""
 GAUSSIAN = 2
 """The term det(G_S)^(-1/2) exp(bᵀ G_S⁻¹ b / 2), where b is the response on S."""
-
-FAILED = 1
-"""`Target.callback` starts with the address of a function of that table, then its error flag."""
 
 
 class Target(NamedTuple):
@@ -57,18 +52,6 @@ class Target(NamedTuple):
     indicators: Ints
 
 
-@intrinsic
-def _call(typing_context: Any, table: Any) -> Any:
-    """Call `double f(table, table)` at an address, so that one loop serves every model."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(table)(context, builder, arguments[0]).data
-        kind = ir.FunctionType(ir.DoubleType(), [data.type, data.type])
-        return builder.call(builder.inttoptr(builder.load(data), kind.as_pointer()), [data, data])
-
-    return types.float64(table), generate
-
-
 @inner
 def log_size_weight(target: Target, size: int) -> float:
     return target.log_sizes[size] if len(target.log_sizes) else 0.0
@@ -94,7 +77,7 @@ def log_remainder(target: Target, members: Ints, work: Numbers) -> float:
             return -np.inf
         for member in members:
             target.indicators[target.pool[member]] = 1
-        total += _call(target.callback)
+        total += call_table(target.callback)
         if not target.callback[FAILED]:
             for member in members:
                 target.indicators[target.pool[member]] = 0

@@ -1,0 +1,64 @@
+"""What this package's step methods share."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any
+
+from pymc.blocking import PointType
+from pymc.model import modelcontext
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+
+
+class BlockStep(BlockedStep):
+    """Advances blocks of variables in turn. Each block keeps its own tuning."""
+
+    _state_class = StepMethodState
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # PyMC must not split a block over several steps.
+        return super().__new__(cls, *args, **kwargs | {"blocked": True})
+
+    def __init__(
+        self,
+        vars: Any = None,
+        *,
+        moves: int | None = None,
+        model: Any = None,
+        rng: Any = None,
+        initial_point: PointType | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise TypeError(
+                f"{type(self).__name__} has no argument {min(unknown)!r}. It takes vars, moves, "
+                "model and rng."
+            )
+        if moves is not None and (not isinstance(moves, Integral) or moves < 1):
+            raise ValueError(f"`moves` must be a positive integer, but it is {moves!r}.")
+        model = modelcontext(model)
+        if vars is None:
+            variables = [variable for variable in model.free_RVs if self.takes(variable)]
+        else:
+            variables = [model.values_to_rvs[v] for v in get_value_vars_from_user_vars(vars, model)]
+        if not variables:
+            raise ValueError(f"The model has no variable for {type(self).__name__}.")
+        with model:
+            self._blocks = self.make_blocks(model, variables, moves and int(moves))
+        self.vars = [model.rvs_to_values[v] for block in self._blocks for v in block.variables]
+        self.rng = get_random_generator(rng)
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, variable: Any) -> bool:
+        """Whether a variable is moved when `vars` is left out."""
+
+    @abstractmethod
+    def make_blocks(self, model: Any, variables: list[Any], moves: int | None) -> list[Any]: ...
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        for block in self._blocks:
+            block.reset(tune)
