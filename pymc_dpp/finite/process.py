@@ -92,6 +92,10 @@ class FiniteProcess:
         probabilities[self.density.include] = 1.0
         return probabilities
 
+    def rough_inclusion(self) -> Floats:
+        """A cheap stand-in for `inclusion_probabilities`, good enough to guide proposals."""
+        return self.inclusion_probabilities()
+
     def inclusion_probability(self, items: Any) -> float:
         """The probability that all of `items` are in the subset."""
         items = self._items(items, "items")

@@ -158,7 +158,7 @@ class SubsetBlock:
             effort if self._alone else _SHARED._replace(least=_SHARED.least * (not self._native))
         )
         for row, prior in priors.items():
-            inclusion = prior.inclusion_probabilities()
+            inclusion = prior.rough_inclusion()
             self._tuners[row] = Tuner(inclusion, self._tune, self._moves, effort)
 
         def allowed(subsets: dict[Row, Any]) -> bool:
