@@ -46,9 +46,10 @@ def main(baskets: list[list[str]], rank: int = 6) -> tuple[float, float]:
         dpp.LEnsemble("baskets", dpp.kernels.LowRank(features, own), observed=train)
         # Any rotation of the features fits as well, so one mode stands for all. Zero is a saddle.
         start = {"features": np.random.default_rng(0).normal(0, 0.1, (len(items), rank))}
-        fitted = pm.find_MAP(initvals=start, progressbar=False)
+        result = pm.find_MAP(initvals=start, progressbar=False, return_inferencedata=True)
 
-    kernel = dpp.kernels.LowRank(pd.DataFrame(fitted["features"], items), fitted["own"])
+    fitted = result.posterior.dataset.squeeze(("chain", "draw"))
+    kernel = dpp.kernels.LowRank(fitted["features"], fitted["own"])
     process, popularity = dpp.LEnsemble.frozen(kernel), train.mean(axis=0)
     rng, hits = np.random.default_rng(1), []
     for row in test[test.sum(axis=1) >= 2][:500]:

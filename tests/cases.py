@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import ortho_group
 
 import pymc_dpp as dpp
-from pymc_dpp.kernels import LowRank, Spectral
+from pymc_dpp.kernels import Lazy, LowRank, Spectral
 from tests.oracles import all_subsets, descents_law, ensemble_law, extended_law, marginal_law
 
 
@@ -69,6 +69,13 @@ DISTANCES = np.abs(POINTS[:, None] - POINTS)
 LINE = np.vander(POINTS, 2)
 
 
+def nearness(first, second):
+    return np.exp(-np.abs(first - second.T))
+
+
+NEAR = nearness(POINTS[:, None], POINTS[:, None])
+
+
 def extended(L, basis, k=None, dense=None):
     law = extended_law(L if dense is None else dense, basis, k)
     return Case(dpp.ExtendedLEnsemble, {"L": L, "basis": basis, "k": k}, law)
@@ -120,6 +127,9 @@ CASES = {
     "L nugget": ensemble(LowRank(FEATURES, DIAGONAL), FULL, scale=0.5),
     "L nugget conditioned": ensemble(LowRank(FEATURES, DIAGONAL), FULL, **CONDITIONS),
     "L spectral": ensemble(Spectral(VALUES, BASIS), with_spectrum(VALUES)),
+    "L lazy": ensemble(Lazy(nearness, POINTS), NEAR, scale=2, quality=QUALITY),
+    "L lazy conditioned": ensemble(Lazy(nearness, POINTS), NEAR, **CONDITIONS),
+    "k lazy": ensemble(Lazy(nearness, POINTS), NEAR, k=3, include=[3]),
     "k": ensemble(FULL, k=3),
     "k at 1e-8": ensemble(FULL * 1e-8, FULL, k=3),
     "k at 1e8": ensemble(FULL * 1e8, FULL, k=2),

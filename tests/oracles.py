@@ -124,12 +124,12 @@ def assert_counts_match(outcomes, law):
     assert stats.chi2.sf(statistic, (~rare).sum()) > 1e-4
 
 
-def assert_mean_matches(draws, expected, *, least_ess=200):
+def assert_mean_matches(draws, expected, *, least_ess=200, spread=None):
     """A chain's mean, within 4.5 Monte Carlo standard errors. `draws` is (chain, draw)."""
     draws = np.asarray(draws, dtype=float)
     ess = float(az.ess(draws, method="mean"))
     assert ess >= least_ess, f"the chain mixes too slowly to be tested: ESS {ess:.0f}"
-    assert abs(draws.mean() - expected) <= 4.5 * draws.std() / np.sqrt(ess)
+    assert abs(draws.mean() - expected) <= 4.5 * (spread or draws.std()) / np.sqrt(ess)
 
 
 def assert_chain_matches(indicators, law, *, least_ess=200):
@@ -143,7 +143,8 @@ def assert_chain_matches(indicators, law, *, least_ess=200):
     events += zip(np.moveaxis(indicators, -1, 0), inclusion(law), strict=True)
     for happened, probability in events:
         if min(probability, 1 - probability) * visited.size >= 100:
-            assert_mean_matches(happened, probability, least_ess=least_ess)
+            spread = np.sqrt(probability * (1 - probability))
+            assert_mean_matches(happened, probability, least_ess=least_ess, spread=spread)
         else:
             assert abs(happened.mean() - probability) * visited.size < 150
 

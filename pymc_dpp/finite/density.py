@@ -1,5 +1,6 @@
 """The form that every law on subsets takes for scoring and for Markov chains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.bordered import Bordered
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.on_demand import Definite
 
 
 @dataclass(eq=False, frozen=True)
@@ -19,8 +21,9 @@ class Density:
     """
 
     log_weights: Floats
-    minors: UnitMatrix | Bordered | ChainRule
-    log_normaliser: float
+    minors: Definite | Bordered | ChainRule
+    log_normaliser: float | Callable[[], float]
+    """A function, if it is too costly to compute unasked."""
     include: Ints
     smallest: int
     largest: int
@@ -35,10 +38,13 @@ class Density:
         minors[fits] = self.minors.log_minors(subsets.take(fits))
         return minors
 
-    def logp(self, subsets: Subsets, minors: Floats | None = None) -> Floats:
+    def logp(
+        self, subsets: Subsets, minors: Floats | None = None, normalised: bool = True
+    ) -> Floats:
         minors = self.log_minors(subsets) if minors is None else minors
         sizes, owners = subsets.sizes, subsets.owners
-        logp = minors - self.log_normaliser
+        constant = self.log_normaliser
+        logp = minors - ((constant() if normalised else 0.0) if callable(constant) else constant)
         logp += np.bincount(owners, self.log_weights[subsets.items], len(sizes))
         if len(self.log_sizes):
             logp += self.log_sizes[sizes.clip(max=self.largest)]
@@ -50,6 +56,9 @@ class Density:
             possible &= np.bincount(owners, included, len(sizes)) == len(self.include)
         logp[~possible] = -np.inf
         return logp
+
+    def allows(self, subset: Ints) -> bool:
+        return bool(self.logp(Subsets.single(subset), normalised=False)[0] > -np.inf)
 
 
 def with_border(kernel: Kernel, border: Floats, corner: Floats) -> UnitMatrix | Bordered:

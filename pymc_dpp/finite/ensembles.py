@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp.finite.extended import FrozenExtendedLEnsemble, null_space_of
-from pymc_dpp.finite.fixed_size import solve_scale
 from pymc_dpp.finite.items import as_size
 from pymc_dpp.finite.mixture import Determinantal
 from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.finite.reweighted import Reweighted
 from pymc_dpp.finite.weighted import WeightedKernel
 from pymc_dpp.finite.weighted_general import WeightedGeneral
+from pymc_dpp.finite.weighted_lazy import WeightedLazy
 from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, log_or_minus_inf
+from pymc_dpp.linalg.spectrum import Spectrum
 
 
 class Ensemble(FiniteProcess):
@@ -29,7 +32,8 @@ class Ensemble(FiniteProcess):
         kernel = as_kernel(L, "L")
         if isinstance(kernel, General):
             kernel.require_likelihood("L")
-        kind = WeightedGeneral if isinstance(kernel, General) else WeightedSymmetric
+        kinds: dict[type, type[WeightedKernel]] = {General: WeightedGeneral, Lazy: WeightedLazy}
+        kind = kinds.get(type(kernel), WeightedSymmetric)
         self.weighted = kind(kernel, quality, include, exclude)
         self.labels = self.weighted.labels
         return self.weighted
@@ -43,6 +47,29 @@ class Ensemble(FiniteProcess):
             raise ValueError("A law with `include` has no likelihood kernel: ∅ is impossible.")
         weights = self.weighted.quality * np.exp(self.log_scale / 2)
         return weights[:, None] * self.weighted.kernel.to_dense() * weights
+
+    @cached_property
+    def _loadings(self) -> tuple[Spectrum, Floats]:
+        weighted, kernel = self.weighted, self.weighted.kernel
+        if type(kernel) is not LowRank or kernel.nugget is not None or len(weighted.include):
+            raise ValueError(
+                "`reweight` needs a `LowRank` kernel, with no `diagonal` or `include`."
+            )
+        assert isinstance(weighted, WeightedSymmetric)
+        lengths = np.exp((weighted.log_weights + self.log_scale) / 2)
+        return weighted.spectrum, (weighted.spectrum.vectors.T * lengths) @ kernel.factor
+
+    def reweight(self, weights: Any) -> Reweighted:
+        """A sampler for the kernel whose feature j is multiplied by `weights[j]`, at this scale.
+
+        All such samplers share one tree, so none makes a pass over the items.
+        """
+        (spectrum, loadings), weights = self._loadings, as_floats(weights, "weights", ndim=1)
+        if len(weights) != loadings.shape[1]:
+            raise ValueError(
+                f"`weights` has {len(weights)} entries for {loadings.shape[1]} features."
+            )
+        return Reweighted(spectrum, loadings * weights, getattr(self, "k", None))
 
     def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
         total, weighted = weights.sum(), self.weighted
@@ -83,8 +110,7 @@ class FrozenLEnsemble(Ensemble):
                     f"`expected_size` is {size:g}, but must lie strictly between the {given} "
                     f"included items and the numerical rank of `L`, {given + weighted.rank}."
                 )
-            guess = weighted.guess_log_scale(size - given)
-            self.log_scale = solve_scale(weighted.at_scale, size - given, guess)
+            self.log_scale = weighted.solve_scale(size - given)
         elif scale is not None:
             if (scale := float(as_floats(scale, "scale", ndim=0))) < 0:
                 raise ValueError(f"`scale` must not be negative, but it is {scale:g}.")

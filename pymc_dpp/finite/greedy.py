@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_dpp.finite.density import Density
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets, log_or_minus_inf
-from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.on_demand import Definite
 
 type Gains = Iterator[Floats]
 """The log-ratio for adding each item to `members`, which the caller extends between turns."""
@@ -17,7 +17,7 @@ def greedy_mode(density: Density, size: int | None, inclusion: Callable[[Ints], 
     members = density.include.tolist()
     least = density.smallest if size is None else size
     most = density.largest if size is None else size
-    if isinstance(density.minors, UnitMatrix):
+    if isinstance(density.minors, Definite):
         turns = _by_cholesky(density, density.minors, members)
     else:
         turns = _by_minors(density, members, inclusion)
@@ -28,12 +28,12 @@ def greedy_mode(density: Density, size: int | None, inclusion: Callable[[Ints], 
             break
         members.append(int(gains.argmax()))
     result = np.array(sorted(members), dtype=np.int64)
-    if len(members) < least or density.logp(Subsets.single(result))[0] == -np.inf:
+    if len(members) < least or not density.allows(result):
         raise ValueError(f"The greedy search found no possible subset of `size` {least}.")
     return result
 
 
-def _by_cholesky(density: Density, unit: UnitMatrix, members: list[int]) -> Gains:
+def _by_cholesky(density: Density, unit: Definite, members: list[int]) -> Gains:
     """O(M k) a turn (Chen, Zhang and Zhou 2018)."""
     distances = np.ones(len(density.log_weights))
     rows = np.empty((16, len(distances)))

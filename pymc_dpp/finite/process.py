@@ -1,5 +1,6 @@
 """The verbs that all frozen processes share."""
 
+from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, overload
 
@@ -8,13 +9,17 @@ import pandas as pd
 
 from pymc_dpp.finite import derived
 from pymc_dpp.finite.density import Density
+from pymc_dpp.finite.entries import Entries
+from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS, BlockSampler
 from pymc_dpp.finite.fixed_size import SpectralGivenSize
 from pymc_dpp.finite.greedy import greedy_mode
 from pymc_dpp.finite.items import as_items, as_size
 from pymc_dpp.finite.mixture import Determinantal, FreeLaw
+from pymc_dpp.finite.weighted_lazy import DeferredLaw
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
+from pymc_dpp.linalg.on_demand import Definite
 from pymc_dpp.linalg.structured import Structured
 
 
@@ -34,6 +39,24 @@ class FiniteProcess:
     def n_items(self) -> int:
         return len(self.density.log_weights)
 
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The exact methods that apply."""
+        has_likelihood_kernel = isinstance(self.density.minors, Definite)
+        return self.free_law.methods + BLOCK_METHODS * has_likelihood_kernel
+
+    @cached_property
+    def _blocks(self) -> BlockSampler:
+        density = self.density.steady or self.density
+        assert isinstance(density.minors, Definite)
+        size = density.largest - len(density.include)
+        entries = Entries(density.log_weights, density.minors, density.include)
+        return BlockSampler(entries, size if density.smallest == density.largest else None)
+
+    @property
+    def _law(self) -> FreeLaw:
+        return self.free_law.built if isinstance(self.free_law, DeferredLaw) else self.free_law
+
     @overload
     def sample(self, size: None = None, *, method: str = ..., random_seed: Any = None) -> Ints: ...
     @overload
@@ -46,13 +69,14 @@ class FiniteProcess:
         Parameters
         ----------
         size : int, optional
-        method : {"auto", "rejection", "gram_schmidt", "sequential"}
-            A draw of k items costs O(k³) by rejection, O(M k²) by Gram-Schmidt and O(M³) by
-            the sequential method, which alone serves complex and non-symmetric kernels.
+        method : str
+            One of `methods`. A draw of k items costs O(k³) by "rejection", O(M k²) by
+            "gram_schmidt" or "thinning", O(k r² log M) by "tree", O(k⁶) by "intermediate", which
+            needs no factorisation, and O(M³) by "sequential", which serves any kernel.
         random_seed : int or Generator, optional
         """
-        if method != "auto" and method not in self.free_law.methods:
-            valid = ("auto", *self.free_law.methods)
+        if method != "auto" and method not in self.methods:
+            valid = ("auto", *self.methods)
             raise ValueError(f"For this kernel `method` must be one of {valid}, not {method!r}.")
         rng = np.random.default_rng(random_seed)
         if size is None:
@@ -62,7 +86,13 @@ class FiniteProcess:
         return self.draw(rng, int(size), method).to_list()
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
-        free, include = self.free_law.draw(rng, n_draws, method), self.density.include
+        if method == "auto" and isinstance(self.free_law, DeferredLaw):
+            # The spectrum takes about M³ operations once, and a draw without it about k⁶.
+            size = max(self._blocks.proposal[2].sum(), 8.0)
+            once = self.n_items > 5000 or n_draws * size**6 / 10 < self.n_items**3
+            method = "intermediate" if once else method
+        source = self._blocks if method in BLOCK_METHODS else self.free_law
+        free, include = source.draw(rng, n_draws, method), self.density.include
         if not len(include):
             return free
         draws = np.arange(n_draws + 1)
@@ -94,12 +124,16 @@ class FiniteProcess:
 
     def rough_inclusion(self) -> Floats:
         """A cheap stand-in for `inclusion_probabilities`, good enough to guide proposals."""
+        if isinstance(self.free_law, DeferredLaw):
+            leverages = self._blocks.proposal[2].clip(max=1.0)
+            leverages[self.density.include] = 1.0
+            return leverages
         return self.inclusion_probabilities()
 
     def inclusion_probability(self, items: Any) -> float:
         """The probability that all of `items` are in the subset."""
         items = self._items(items, "items")
-        if isinstance(self.free_law, Determinantal):
+        if isinstance(self._law, Determinantal):
             return float(np.clip(np.linalg.det(self._marginal("").block(items)).real, 0.0, 1.0))
         try:
             given = self._given(items, NO_ITEMS)
@@ -199,7 +233,7 @@ class FiniteProcess:
         raise NotImplementedError
 
     def _free_kernel(self) -> Structured | None:
-        law = self.free_law
+        law = self._law
         if isinstance(law, SpectralGivenSize):
             return law.projector
         return law.kernel if isinstance(law, Determinantal) else None

@@ -32,6 +32,9 @@ class FrozenProjectionDPP(FrozenKDPP):
         kernel.labels = item_labels(features, 0, "features")
         super().__init__(kernel, kept.sum(), quality=lengths)
 
+    def reweight(self, weights: Any) -> Any:
+        raise ValueError("A ProjectionDPP does not depend on the weights of its features.")
+
     def likelihood_kernel(self) -> Numbers:
         return FiniteProcess.likelihood_kernel(self)
 

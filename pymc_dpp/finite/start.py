@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_dpp.finite.process import FiniteProcess
-from pymc_dpp.linalg.arrays import Ints, Subsets
+from pymc_dpp.linalg.arrays import Ints
 
 
 class Start:
@@ -22,7 +22,7 @@ class Start:
         density = process.density
         subset = process.sample(random_seed=rng)
         for _ in range(500):
-            if density.logp(Subsets.single(subset))[0] == -np.inf:
+            if not density.allows(subset):
                 subset = process.sample(random_seed=rng)
             elif all(meets(subset) for meets in self.requirements):
                 break

@@ -9,7 +9,8 @@ from pymc_dpp.linalg.arrays import Floats, Numbers, Subsets
 class Tally:
     """Keeps the last minors, so that a change of scale or quality does not redo them."""
 
-    def __init__(self, rows: Numbers) -> None:
+    def __init__(self, rows: Numbers, up_to_constant: bool = False) -> None:
+        self._up_to_constant = up_to_constant
         self._invalid = ((rows != 0) & (rows != 1)).any(axis=1)
         first = self._positions = np.arange(len(rows))
         if len(rows) > 1:
@@ -28,7 +29,11 @@ class Tally:
                 and last[0].largest == density.largest
             )
             minors = last[1] if last and same else density.log_minors(self._distinct)
-            last = self._last = density, minors, density.logp(self._distinct, minors)
+            last = self._last = (
+                density,
+                minors,
+                density.logp(self._distinct, minors, not self._up_to_constant),
+            )
         return last[2]
 
     def logp(self, density: Density) -> Floats:

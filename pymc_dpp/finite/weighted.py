@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.fixed_size import GivenSize
+from pymc_dpp.finite.fixed_size import GivenSize, solve_scale
 from pymc_dpp.finite.items import as_items
 from pymc_dpp.finite.mixture import Determinantal
 from pymc_dpp.kernels.base import Kernel
@@ -58,9 +58,13 @@ class WeightedKernel(ABC):
         """Of Σ weight · log det L_S, with respect to L."""
 
     def at_size(self, size: int) -> GivenSize:
-        return GivenSize(self.at_scale, size, self.guess_log_scale(max(size, 0.1)))
+        return GivenSize(self.at_scale, size, self._guess_log_scale(max(size, 0.1)))
 
-    def guess_log_scale(self, mean_size: float) -> float:
+    def solve_scale(self, mean_size: float) -> float:
+        """The log-scale at which so many items join the included ones, on average."""
+        return solve_scale(self.at_scale, mean_size, self._guess_log_scale(mean_size))
+
+    def _guess_log_scale(self, mean_size: float) -> float:
         """The mean size is near the trace, while both are small."""
         log_trace = np.logaddexp.reduce(self.log_weights)
         return float(np.log(mean_size) - log_trace) if log_trace > -np.inf else 0.0

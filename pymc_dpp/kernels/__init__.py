@@ -1,7 +1,19 @@
 """What a kernel is, its checks and its builders."""
 
+from pymc_dpp.kernels.approximations import nystrom, random_fourier, random_projection
 from pymc_dpp.kernels.builders import correlation, descents, nearest_psd
+from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.kernels.spectral import Spectral
 
-__all__ = ["LowRank", "Spectral", "correlation", "descents", "nearest_psd"]
+__all__ = [
+    "Lazy",
+    "LowRank",
+    "Spectral",
+    "correlation",
+    "descents",
+    "nearest_psd",
+    "nystrom",
+    "random_fourier",
+    "random_projection",
+]

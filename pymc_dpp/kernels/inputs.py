@@ -22,7 +22,7 @@ def require_dense_fit(shape: tuple[int, ...], name: str) -> None:
     if np.prod(shape, dtype=float) > MOST_DENSE_ENTRIES:
         raise MemoryError(
             f"`{name}` would be a dense array of shape {shape}, and the limit is 20,000 × 20,000 "
-            "entries. Give the kernel by its features, with `kernels.LowRank`."
+            "entries. `kernels.LowRank` has no limit, nor have draws and steps on `kernels.Lazy`."
         )
 
 

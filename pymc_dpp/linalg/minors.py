@@ -33,6 +33,14 @@ class UnitMatrix(NamedTuple):
         np.fill_diagonal(block, 1.0)
         return block
 
+    def cross(self, rows: Ints, columns: Ints) -> Floats:
+        if self.factored:
+            block = self.values[rows] @ self.values[columns].T
+        else:
+            block = self.values[rows[:, None], columns]
+        block[rows[:, None] == columns] = 1.0
+        return block
+
     def row(self, item: int) -> Floats:
         row = self.values @ self.values[item] if self.factored else self.values[item].copy()
         row[item] = 1.0

@@ -10,8 +10,10 @@ from pytensor.graph.basic import Apply, Constant
 
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.tally import Tally
+from pymc_dpp.finite.weighted_lazy import SMALL
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.memo import Memo
+from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.ops.host import HostOp
 from pymc_dpp.ops.law import Law, Selector
 
@@ -21,7 +23,8 @@ _DISCRETE = ("k", "include", "exclude")
 class Observations:
     """Rows of indicators as tallies, which are kept for as long as the rows stay the same."""
 
-    def __init__(self, law: Law, constant: Numbers | None) -> None:
+    def __init__(self, law: Law, constant: Numbers | None, up_to_constant: bool = False) -> None:
+        self._up_to_constant = up_to_constant
         self.law, self.constant = law, constant
         self._tallies: dict[Any, Memo[Tally]] = {}
 
@@ -51,14 +54,17 @@ class Observations:
         if self.constant is None:
             key += [np.packbits(rows == 1), np.packbits(rows == 0)]
         memo = self._tallies.setdefault(index, Memo())
-        return memo.get(key, lambda: Tally(rows.reshape(-1, rows.shape[-1])))
+        return memo.get(key, lambda: Tally(rows.reshape(-1, rows.shape[-1]), self._up_to_constant))
 
 
 def subset_logp(law: Law, value: Any, tensors: Any) -> Any:
     """Constant data stay out of the graph, which would scan and hash them again and again."""
     value = pt.as_tensor(value)
     if not isinstance(value, Constant):
-        return SubsetLogp(Observations(law, None))(value, *tensors)
+        # The normaliser of a large `Lazy` kernel is out of reach, and here no posterior needs it.
+        free = value.name is not None and not is_fixed(value)
+        irrelevant = free and (law.n_items or 0) > SMALL and all(map(is_fixed, tensors))
+        return SubsetLogp(Observations(law, None, irrelevant))(value, *tensors)
     stand_in = pt.constant(np.empty((*value.data.shape[:-1], 0), dtype=np.int64))
     return SubsetLogp(Observations(law, np.asarray(value.data)))(stand_in, *tensors)
 

@@ -1,6 +1,7 @@
 """Exact moves when the model has terms that the subset's evidence only approximates, or omits."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,32 @@ from pymc_dpp.steps.reader import PointFunction
 
 _MOST_PROPOSALS = 20
 _SHORTEST_RUN = 3
+_TRUSTS = (1.0, 0.5, 0.15, 0.0)
+
+
+@dataclass
+class Level:
+    """What tuning has learnt about the proposals at one level of trust."""
+
+    run: float = 8.0
+    acceptance: float = 0.5
+    travel: float = 0.5
+    """The number of items that a proposal changes, on average."""
+    adaptations: int = 0
+
+    def schedule(self, moves: int) -> tuple[int, int]:
+        """Proposals, and moves in each: so many that one is all but sure to be accepted."""
+        fewest = np.log(0.02) / np.log(min(max(1 - self.acceptance, 1e-3), 0.9))
+        count = min(int(max(fewest, moves / self.run) + 0.7), _MOST_PROPOSALS)
+        return count, int(min(self.run, -(-moves // count)))
+
+    def adapt(self, acceptance: float, travel: float, moves: int) -> None:
+        self.adaptations += 1
+        rate = self.adaptations**-0.5
+        self.acceptance += rate * (acceptance - self.acceptance) / 2
+        self.travel += rate * (travel - self.travel) / 2
+        run = self.run * np.exp(2 * rate * (acceptance - 0.4))
+        self.run = max(min(run, 4.0 * moves), _SHORTEST_RUN)
 
 
 class State(NamedTuple):
@@ -29,9 +56,9 @@ class State(NamedTuple):
 class Correction:
     """Proposes by a reversible run of moves, and accepts by the weight that those ignore.
 
-    The dependants are a function of the subset and of standard normals. Half the proposals keep
-    the normals of the items that stay, so that the weight changes little even where the evidence
-    fits badly. An elliptical slice move (Murray, Adams and MacKay 2010) then changes the normals
+    The dependants are a function of the subset and of standard normals. Where the evidence fits
+    badly, proposals keep the normals of the items that stay, so that the weight changes little.
+    An elliptical slice move (Murray, Adams and MacKay 2010) then changes the normals
     alone, and needs no acceptance.
     """
 
@@ -43,7 +70,8 @@ class Correction:
         self.reset()
 
     def reset(self) -> None:
-        self._log_run, self._acceptance, self._adaptations = np.log(8.0), 0.5, 0
+        exact = all(dependant.exact for dependant in self._dependants)
+        self._levels = {trust: Level() for trust in ((1.0,) if exact else _TRUSTS)}
 
     def log_terms(self, point: PointType) -> float:
         total = float(self._terms(point)) if self._terms else 0.0
@@ -52,12 +80,12 @@ class Correction:
     def trust(self, rng: np.random.Generator) -> float:
         """How far this draw follows a stand-in, whose tails may be far lighter than the model's.
 
-        The worse it fits, the more draws use its square root, and a few ignore it.
+        Tuning favours the levels whose proposals change the subset most. None is left out.
         """
-        if all(dependant.exact for dependant in self._dependants):
-            return 1.0
-        doubt, chance = min(0.02 + 2 * (1 - self._acceptance) ** 2, 0.8), rng.random()
-        return 1.0 if chance > doubt else 0.5 if chance > doubt / 8 else 0.0
+        scores = np.array([level.travel for level in self._levels.values()]) ** 2 + 1e-12
+        scores[0] /= 1.02 - self._levels[1.0].acceptance ** 2  # a good fit needs little help
+        cumulative = (scores / scores.sum() + 0.01).cumsum()
+        return _TRUSTS[cumulative.searchsorted(rng.random() * cumulative[-1])]
 
     def advance(
         self,
@@ -72,37 +100,30 @@ class Correction:
         members = _firmest_first(members, chain)
         normals = [dependant.to_normals(members, point) for dependant in self._dependants]
         state = self._state(point, members, normals)._replace(point=point)
-        moves = chain[1].moves if chain else 1
-        # Enough proposals that one is all but sure to be accepted, and that they add up to `moves`.
-        fewest = np.log(0.02) / np.log(np.clip(1 - self._acceptance, 1e-3, 0.9))
-        run = np.exp(self._log_run) if trust else _SHORTEST_RUN
-        count = int(np.clip(max(fewest, moves / run) + 0.7, 1, _MOST_PROPOSALS))
-        run = int(min(run, -(-moves // count)))
-        changed = chances = 0.0
+        level, moves = self._levels[trust], chain[1].moves if chain else 1
+        count, run = level.schedule(moves)
+        changed = chances = travel = 0.0
         for _ in range(count):
             members, share = state.members, 0.0
             if chain is not None:
                 # Short runs now and then, for the places where long ones are never accepted.
-                length = run if rng.random() < self._acceptance + 0.3 else int(run ** rng.random())
+                length = run if rng.random() < level.acceptance + 0.3 else int(run ** rng.random())
                 (members, _), [share] = chain[0].run(rng, members, chain[1], 1, length)
-            proposal = self._propose(rng, state, _firmest_first(members, chain))
+            keep = rng.random() > level.acceptance
+            proposal = self._propose(rng, state, _firmest_first(members, chain), keep)
             gain = proposal.log_weight - state.log_weight
             chance = np.exp(min(gain, 0.0)) if proposal.log_weight > -np.inf else 0.0
             chances += chance / count
+            if tuning:
+                distance = len(set(members.tolist()) ^ set(state.members.tolist())) if chain else 1
+                travel += chance * distance / count
             if rng.random() < chance:
                 state, changed = proposal, changed + share / count
-        if tuning and trust == 1:
-            self._adapt(chances, moves)
-        for _ in range(1 if self._acceptance > 0.6 and trust == 1 else 2):
+        if tuning:
+            level.adapt(chances, travel, moves)
+        for _ in range(1 if level.acceptance > 0.6 else 2):
             state = self._slice(rng, state)
         return state.point, state.members, changed
-
-    def _adapt(self, acceptance: float, moves: int) -> None:
-        self._adaptations += 1
-        rate = self._adaptations**-0.5
-        self._acceptance += rate * (acceptance - self._acceptance) / 2
-        log_run = self._log_run + 2 * rate * (acceptance - 0.4)
-        self._log_run = float(np.clip(log_run, np.log(_SHORTEST_RUN), np.log(4.0 * moves)))
 
     def _state(self, point: PointType, members: Ints, normals: list[Floats]) -> State:
         point, log_weight = dict(point), 0.0
@@ -112,8 +133,8 @@ class Correction:
             log_weight += excess
         return State(point, members, normals, log_weight + self.log_terms(point))
 
-    def _propose(self, rng: np.random.Generator, state: State, members: Ints) -> State:
-        point, keep = state.point, rng.random() > self._acceptance
+    def _propose(self, rng: np.random.Generator, state: State, members: Ints, keep: bool) -> State:
+        point = state.point
         if self._name is not None:
             indicators = np.zeros_like(point[self._name])
             indicators[members] = 1

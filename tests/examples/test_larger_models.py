@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from examples import choose_knots, learn_lengthscale, select_logistic, suggest_items
+from examples import choose_knots, diverse_rows, learn_lengthscale, select_logistic, suggest_items
 
 
 def test_logistic_selection():
@@ -27,3 +27,8 @@ def test_suggestions_beat_popularity(tmp_path):
 def test_knots(tmp_path):
     assert choose_knots.main(draws=200, output=tmp_path / "knots.png") < 0.03
     assert np.fromfile(tmp_path / "knots.png", dtype=np.uint8).size > 10_000
+
+
+def test_diverse_rows():
+    diverse, uniform = diverse_rows.main()
+    assert diverse > uniform + 0.2

@@ -24,6 +24,7 @@ DETERMINANTAL = [
     "L conditioned",
     "L singular",
     "L nugget",
+    "L lazy",
     "projection",
     "K",
     "K sure item",

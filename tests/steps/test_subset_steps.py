@@ -41,6 +41,8 @@ def test_prior_alone(name):
         "L conditioned",
         "L singular",
         "L identity",
+        "L lazy",
+        "k lazy",
         "k conditioned",
         "k graded singular",
         "k nugget",

@@ -1,17 +1,21 @@
 """The spectral method: choose eigenvectors, then draw from the projection onto them."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from pymc_dpp.finite.exact.gram_schmidt import by_gram_schmidt
 from pymc_dpp.finite.exact.rejection import by_rejection
+from pymc_dpp.finite.exact.tree import Tree
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import compiled, inner
 from pymc_dpp.linalg.lanes import aligned, padded
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
 
-SPECTRAL_METHODS = ("rejection", "gram_schmidt")
+SPECTRAL_METHODS = ("rejection", "gram_schmidt", "tree")
 _NO_TABLES = np.empty((0, 0))
+_TREES: WeakKeyDictionary[Spectrum, Tree] = WeakKeyDictionary()
 
 
 def draw_spectral(
@@ -23,10 +27,24 @@ def draw_spectral(
     mean_size: float,
 ) -> Subsets:
     """`chances` has one column of independent chances, or is a `selection_table`."""
+    if method == "tree":
+        return Subsets.from_list(
+            draw_by_tree(rng, n_draws, spectrum, chances, np.eye(spectrum.rank))
+        )
     if method == "auto":
         method = cheaper_method(len(spectrum.vectors), spectrum.rank, mean_size)
     tables = spectrum.tables if method == "rejection" else _NO_TABLES
     return Subsets(*_draw(new_stream(rng), n_draws, chances, spectrum.vectors, tables))
+
+
+def draw_by_tree(
+    rng: np.random.Generator, n_draws: int, spectrum: Spectrum, chances: Floats, axes: Floats
+) -> list[Ints]:
+    """The eigenvectors are `spectrum.vectors @ axes`."""
+    if spectrum not in _TREES:
+        _TREES[spectrum] = Tree(spectrum.vectors)
+    tree = _TREES[spectrum]
+    return [tree.draw(rng, axes[:, _chosen(new_stream(rng), chances)]) for _ in range(n_draws)]
 
 
 def cheaper_method(n_items: int, rank: int, size: float) -> str:
@@ -49,6 +67,13 @@ def _choose(stream: Stream, chances: Floats, chosen: Ints) -> int:
         count += taken
         wanted -= taken & fixed
     return count
+
+
+@compiled
+def _chosen(stream: Stream, chances: Floats) -> Ints:
+    warm_up(stream)
+    chosen = np.empty(len(chances) + 1, np.int64)
+    return chosen[: _choose(stream, chances, chosen)]
 
 
 @inner

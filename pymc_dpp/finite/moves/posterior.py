@@ -16,7 +16,7 @@ from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
 from pymc_dpp.linalg.callback import FAILED
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.lanes import WIDTH
-from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.on_demand import Definite
 from pymc_dpp.linalg.stream import new_stream
 
 _NO_BORDER = np.empty((0, 0), dtype=np.complex128)
@@ -26,7 +26,7 @@ class Term(NamedTuple):
     """A factor of the target that follows from a Gram matrix. `target` lists the kinds."""
 
     kind: int
-    gram: UnitMatrix
+    gram: Definite
     largest: int
     log_weights: Floats | float = 0.0
     response: Floats | None = None
@@ -65,14 +65,14 @@ class Posterior:
         self.terms = list(evidence)
         log_odds = density.log_weights
         self.shifts = np.zeros_like(log_odds)
-        self.bordered = None if isinstance(density.minors, UnitMatrix) else density.minors
+        self.bordered = None if isinstance(density.minors, Definite) else density.minors
         if self.bordered is not None:
             # Independent items with the same marginals stand in for the prior in proposals.
             allowed = log_odds > -np.inf
             marginals = logit(prior.inclusion_probabilities().clip(1e-6, 0.99))
             log_odds = np.where(allowed, marginals, -np.inf)
             self.shifts[allowed] = density.log_weights[allowed] - marginals[allowed]
-        elif isinstance(density.minors, UnitMatrix) and not density.minors.is_identity:
+        elif isinstance(density.minors, Definite) and not density.minors.is_identity:
             self.terms.insert(0, Term(MINOR, density.minors, density.largest))
         self.log_odds = log_odds + sum(term.log_weights for term in evidence)
         self.largest = min([density.largest, *(term.largest for term in evidence)])
@@ -106,7 +106,7 @@ class Posterior:
         subsets = Subsets.single(members)
         if len(members) > self.largest or (self.log_odds[members] == -np.inf).any():
             return False
-        if self.density.logp(subsets)[0] == -np.inf:
+        if not self.density.allows(members):
             return False
         if any(term.gram.log_minors(subsets)[0] == -np.inf for term in self.evidence):
             return False

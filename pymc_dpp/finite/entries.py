@@ -1,0 +1,49 @@
+"""An L-ensemble seen only through blocks of its kernel, given the included items."""
+
+import numpy as np
+import scipy.linalg
+
+from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
+from pymc_dpp.linalg.on_demand import Definite
+
+
+class Entries:
+    """Entry (i, j) is exp(`log_level`) · √(weights[i] weights[j]) · `cross(i, j)`."""
+
+    def __init__(self, log_weights: Floats, unit: Definite, include: Ints) -> None:
+        self._unit, self._include = unit, include
+        log_weights = log_weights.copy()
+        log_weights[include] = -np.inf
+        top = float(log_weights.max())
+        self.log_level = top if top > -np.inf else 0.0
+        self.weights = np.exp(log_weights - self.log_level)
+        self.diagonal = np.ones(len(log_weights))
+        if len(include):
+            self._lower = np.linalg.cholesky(unit.block(include))
+            for rows in row_blocks(len(log_weights), len(include)):
+                items = np.arange(len(log_weights))[rows]
+                self.diagonal[rows] -= np.square(self._explained(items)).sum(axis=0)
+            self.weights[self.diagonal < 1e-13] = 0.0
+
+    def _explained(self, items: Ints) -> Floats:
+        cross = self._unit.cross(self._include, items)
+        return scipy.linalg.solve_triangular(self._lower, cross, lower=True)
+
+    def cross(self, rows: Ints, columns: Ints) -> Floats:
+        block = self._unit.cross(rows, columns)
+        if len(self._include):
+            block -= self._explained(rows).T @ self._explained(columns)
+        return block
+
+    def factor(self, items: Ints, weights: Floats) -> Floats:
+        """The lower triangular U with UᵀU = I + L, for these items at these weights."""
+        roots = np.sqrt(weights[::-1])
+        block = self.cross(items[::-1], items[::-1])
+        block *= roots
+        block *= roots[:, None]
+        block[np.diag_indices_from(block)] += 1.0
+        try:
+            upper = scipy.linalg.cholesky(block, overwrite_a=True, check_finite=False)
+        except np.linalg.LinAlgError:
+            raise ValueError("The kernel is not positive semi-definite on some items.") from None
+        return np.ascontiguousarray(upper[::-1, ::-1])

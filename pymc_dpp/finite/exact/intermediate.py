@@ -1,0 +1,106 @@
+"""Exact draws from blocks of the kernel (Dereziński, Calandriello and Valko 2019).
+
+A Poisson sample of about k²/2 items is accepted in proportion to its own normaliser, with each
+item's weight divided by its rate. A draw among those items then has the law on all of them.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_dpp.finite.entries import Entries
+from pymc_dpp.finite.exact.thinning import by_thinning
+from pymc_dpp.finite.sketch import Sketch
+from pymc_dpp.kernels.inputs import require_dense_fit
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
+
+BLOCK_METHODS = ("thinning", "intermediate")
+_MOST_TRIES = 5000
+
+
+class BlockSampler:
+    """For `size` free items, or any number. A fixed size is met by repeating at a good scale."""
+
+    def __init__(self, entries: Entries, size: int | None) -> None:
+        self.entries, self.size = entries, size
+
+    def _sketch(self, scores: Floats, seed: int) -> Sketch:
+        scale = float(np.exp(min(self.entries.log_level, 600)))
+        sketch = Sketch(self.entries, scores, np.random.default_rng(seed), scale, self.size)
+        if self.size is not None and len(sketch.landmarks) < self.size and sketch.saturated:
+            raise ValueError(
+                f"`k` asks for {self.size} free items, but blocks of the kernel resolve a rank of "
+                f"{len(sketch.landmarks)} only. Lower `k`, or add to the kernel's diagonal."
+            )
+        return sketch
+
+    @cached_property
+    def first_sketch(self) -> Sketch:
+        return self._sketch(self.entries.weights, seed=0)
+
+    def _scale_of(self, sketch: Sketch) -> float:
+        if sketch.scale * self.entries.weights.sum() > 1e11:
+            raise ValueError(
+                "The methods 'thinning' and 'intermediate' would lose their accuracy, since the "
+                "kernel's trace exceeds 1e11 at the scale that they need. Use 'rejection', "
+                "'gram_schmidt' or 'tree' on a dense or `LowRank` kernel."
+            )
+        return sketch.scale
+
+    @cached_property
+    def proposal(self) -> tuple[float, Floats, Floats]:
+        """The scale, the picture's eigenvalues, and each item's leverage under it."""
+        sketch, last_excess = self.first_sketch, np.inf
+        for seed in range(1, 5):
+            values, leverages = sketch.leverages()
+            # Items that the sample missed show as leverage that the picture does not account for.
+            excess = leverages.sum() - (values / (1 + values)).sum()
+            if excess < 1 + leverages.sum() / 8 or excess > 0.8 * last_excess or seed == 4:
+                break
+            sketch, last_excess = self._sketch(leverages, seed), excess
+        return self._scale_of(sketch), values, leverages
+
+    @cached_property
+    def _cumulative(self) -> Floats:
+        return self.proposal[2].cumsum()
+
+    @cached_property
+    def _whole(self) -> tuple[Ints, Floats]:
+        items = np.flatnonzero(self.entries.weights)
+        require_dense_fit((len(items), len(items)), "the kernel for 'thinning'")
+        weights = self._scale_of(self.first_sketch) * self.entries.weights[items]
+        return items, self.entries.factor(items, weights)
+
+    def draw(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
+        if self.size == 0 or not self.entries.weights.any():
+            return Subsets.from_list([NO_ITEMS] * n_draws)
+        return Subsets.from_list([self._draw_one(rng, method) for _ in range(n_draws)])
+
+    def _draw_one(self, rng: np.random.Generator, method: str) -> Ints:
+        for _ in range(_MOST_TRIES):
+            if pool := self._whole if method == "thinning" else self._accepted_pool(rng):
+                items, factor = pool
+                subset = items[by_thinning(factor, rng.random(len(items)))]
+                if self.size in (None, len(subset)):
+                    return subset
+        raise RuntimeError(
+            f"'{method}' accepted none of {_MOST_TRIES} proposals: the kernel is too far from a low "
+            "rank. Use a dense kernel, or an approximation such as `kernels.nystrom`."
+        )
+
+    def _accepted_pool(self, rng: np.random.Generator) -> tuple[Ints, Floats] | None:
+        """The log-determinant is concave, so its tangent at the picture bounds the acceptance."""
+        scale, values, leverages = self.proposal
+        total = self._cumulative[-1]
+        multiple = 1 + 0.4 * total
+        count = rng.poisson(multiple * total * np.exp(1 / multiple))
+        visits = self._cumulative.searchsorted(rng.random(count) * total, side="right")
+        items, repeats = np.unique(visits, return_counts=True)
+        require_dense_fit((len(items), len(items)), "the intermediate sample")
+        weights = scale * self.entries.weights[items] * repeats / (multiple * leverages[items])
+        factor = self.entries.factor(items, weights)
+        log_bound = (np.log1p(values) - values / (1 + values)).sum() + count / multiple
+        log_chance = 2 * np.log(factor.diagonal()).sum() - log_bound
+        if log_chance > 1e-4:
+            raise ValueError("The kernel is not positive semi-definite on some items.")
+        return (items, factor) if -rng.exponential() < log_chance else None

@@ -1,0 +1,38 @@
+"""Draws under other weights of a low-rank kernel's features, all from one tree."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from pymc_dpp.finite.exact.spectral import draw_by_tree
+from pymc_dpp.finite.items import as_size
+from pymc_dpp.linalg.arrays import Floats, Ints
+from pymc_dpp.linalg.polynomials import selection_table
+from pymc_dpp.linalg.spectrum import Spectrum
+
+
+class Reweighted:
+    """`loadings` are the weighted features in the basis of the eigenvectors. Nothing is O(M)."""
+
+    def __init__(self, spectrum: Spectrum, loadings: Floats, k: int | None) -> None:
+        axes, singular, _ = np.linalg.svd(loadings, full_matrices=False)
+        kept = singular > 1e-7 * singular.max(initial=0.0)
+        self._spectrum, self._axes, logits = spectrum, axes[:, kept], 2 * np.log(singular[kept])
+        if k is None:
+            if (singular[~kept] > 1e-3).any():
+                raise ValueError("`weights` span more orders of magnitude than can be resolved.")
+            self._chances = expit(logits).reshape(-1, 1)
+        elif k > len(logits):
+            raise ValueError(f"`weights` leave a numerical rank of {len(logits)}, but k is {k}.")
+        else:
+            self._chances = selection_table(logits, k)[0]
+
+    def sample(self, size: int | None = None, *, random_seed: Any = None) -> Ints | list[Ints]:
+        """One subset, or a list of `size` subsets."""
+        rng, count = (
+            np.random.default_rng(random_seed),
+            1 if size is None else as_size(size, "size"),
+        )
+        draws = draw_by_tree(rng, count, self._spectrum, self._chances, self._axes)
+        return draws[0] if size is None else draws

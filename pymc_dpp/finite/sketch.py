@@ -1,0 +1,102 @@
+"""A low-rank picture of a kernel, from a weighted sample of its items.
+
+It sets scales and proposals. A poor picture makes the intermediate sampler slow, never wrong.
+"""
+
+import numpy as np
+import scipy.linalg
+from scipy.optimize import brentq
+
+from pymc_dpp.finite.entries import Entries
+from pymc_dpp.linalg.arrays import Floats, row_blocks
+from pymc_dpp.linalg.pivoting import PartialCholesky
+
+_SAMPLED, _MOST_PIVOTS, _BATCH = 16_000, 1024, 32
+_RESOLVED = 1e-9
+"""A smaller residual would leave too few digits in the coordinates of other items."""
+
+
+class Sketch:
+    """`scale` multiplies the weights. With `size`, it is solved for that mean size instead.
+
+    Landmarks are added until a batch of them explains less than `tolerance` of an item each.
+    """
+
+    def __init__(
+        self,
+        entries: Entries,
+        scores: Floats,
+        rng: np.random.Generator,
+        scale: float,
+        size: float | None,
+        tolerance: float = 0.05,
+    ) -> None:
+        self.entries, self.scale, self._size = entries, scale, size
+        chances = _inclusion_chances(scores)
+        items = np.flatnonzero(rng.random(len(scores)) < chances)
+        weights = entries.weights[items] / chances[items]
+        cholesky = PartialCholesky(
+            entries.diagonal[items], lambda i: entries.cross(items[i : i + 1], items)[0], weights
+        )
+        self.saturated, self.covariance = not len(items), np.empty((0, 0))
+        """Whether the landmarks explain every sampled item."""
+        while not self.saturated and len(cholesky.pivots) < _MOST_PIVOTS:
+            self.saturated = not cholesky.extend(rng, _BATCH, _RESOLVED)
+            self.covariance = (cholesky.rows * weights) @ cholesky.rows.T
+            self._solve(float(weights @ cholesky.residuals.clip(min=0.0)))
+            if self.scale * self.covariance.diagonal()[-_BATCH // 2 :].max(initial=0.0) < tolerance:
+                break
+        self.landmarks = items[cholesky.pivots]
+        lower = cholesky.rows[:, cholesky.pivots].T
+        self._whitening = np.eye(len(lower))
+        if len(lower):
+            self._whitening = scipy.linalg.solve_triangular(lower, self._whitening, lower=True).T
+
+    def _solve(self, residual: float) -> None:
+        """The trace that is left out counts as many small eigenvalues."""
+        if self._size is None:
+            return
+        values = np.linalg.eigvalsh(self.covariance).clip(min=0.0)
+        residual = 0.0 if self.saturated else residual
+        size = min(self._size, np.count_nonzero(values) - 0.3) if self.saturated else self._size
+
+        def excess(log_scale: float) -> float:
+            scale = np.exp(log_scale)
+            return float((1 - 1 / (1 + scale * values)).sum() + scale * residual - size)
+
+        self.scale = float(np.exp(brentq(excess, -300, 300))) if size > 0 else 0.0
+
+    def measure_all_items(self) -> None:
+        """Replace the sample's covariance, and the scale, with those of the whole kernel."""
+        entries, total = self.entries, np.zeros_like(self.covariance)
+        for rows in row_blocks(len(entries.weights), 8 * len(total)):
+            items = np.arange(rows.start, min(rows.stop, len(entries.weights)))
+            coordinates = entries.cross(items, self.landmarks) @ self._whitening
+            coordinates *= np.sqrt(entries.weights[rows, None])
+            total += coordinates.T @ coordinates
+        self.covariance = total
+        self._solve(max(float(entries.weights @ entries.diagonal - total.trace()), 0.0))
+
+    def leverages(self) -> tuple[Floats, Floats]:
+        """The picture's eigenvalues, and bounds on φᵢᵀ (I + picture)⁻¹ φᵢ in feature space."""
+        entries = self.entries
+        values, axes = np.linalg.eigh(self.scale * self.covariance)
+        kept = values > 0.02  # the picture may leave anything out, and these would only cost time
+        values = values[kept]
+        to_shrunk = self._whitening @ (axes[:, kept] * np.sqrt(values / (1 + values)))
+        left = entries.diagonal.copy()
+        for rows in row_blocks(len(left), 8 * len(to_shrunk)):
+            items = np.arange(rows.start, min(rows.stop, len(left)))
+            shrunk = entries.cross(items, self.landmarks) @ to_shrunk
+            left[rows] -= np.einsum("ij,ij->i", shrunk, shrunk)
+        if left[entries.weights > 0].min(initial=0.0) < -1e-5:
+            raise ValueError(f"The kernel is not positive semi-definite: see item {left.argmin()}.")
+        return values, self.scale * entries.weights * (left.clip(min=0.0) * (1 + 1e-6) + 1e-13)
+
+
+def _inclusion_chances(scores: Floats) -> Floats:
+    """Half by score and half evenly, since a few heavy items must not crowd out the others."""
+    allowed = scores > 0
+    if allowed.sum() <= _SAMPLED:
+        return 1.0 * allowed
+    return (_SAMPLED / 2 * (scores / scores.sum() + allowed / allowed.sum())).clip(max=1.0)

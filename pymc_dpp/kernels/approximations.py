@@ -1,0 +1,87 @@
+"""Low-rank stand-ins for a kernel. A DPP on one has *another law*, and at most `rank` items."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.general import General
+from pymc_dpp.kernels.inputs import as_floats, item_labels
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import Floats
+from pymc_dpp.linalg.pivoting import PartialCholesky
+
+
+def nystrom(kernel: Any, rank: int, *, random_seed: Any = None) -> LowRank:
+    """Interpolate a kernel from `rank` items, each drawn where the others explain it least.
+
+    It reads `rank` rows, so it suits a `Lazy` kernel. The result lies below the kernel, so subsets
+    get smaller.
+
+    Examples
+    --------
+    >>> nystrom([[1, 2], [2, 4]], rank=1).to_dense()
+    array([[1., 2.],
+           [2., 4.]])
+    """
+    kernel, rank = as_kernel(kernel, "kernel"), _checked_rank(rank)
+    if isinstance(kernel, General):
+        raise ValueError("`kernel` must be real and symmetric.")
+    diagonal = np.exp(kernel.log_diagonal)
+    cholesky = PartialCholesky(1.0 * (diagonal > 0), kernel.unit.row, diagonal)
+    cholesky.extend(np.random.default_rng(random_seed), min(rank, kernel.n_items), 1e-12)
+    return _labelled(cholesky.rows.T * np.sqrt(diagonal)[:, None], kernel.labels)
+
+
+def random_fourier(points: Any, lengthscale: Any, rank: int, *, random_seed: Any = None) -> LowRank:
+    """Random features for exp(-‖x - y‖² / 2 lengthscale²) (Rahimi and Recht 2007).
+
+    Entries are unbiased, with errors of about 1/√rank. `lengthscale` may have one entry per column.
+
+    Examples
+    --------
+    >>> random_fourier([[0], [1]], 1, rank=100_000, random_seed=0).to_dense().round(1)
+    array([[1. , 0.6],
+           [0.6, 1. ]])
+    """
+    rows, scales = as_floats(points, "points"), as_floats(lengthscale, "lengthscale")
+    rows, rank = rows.reshape(len(rows), -1), _checked_rank(rank)
+    if scales.shape not in ((), rows.shape[1:]) or not (scales > 0).all():
+        raise ValueError("`lengthscale` must be positive: one number, or one per column.")
+    rng = np.random.default_rng(random_seed)
+    # Features come in pairs a quarter-turn apart, which makes the diagonal exact.
+    frequencies = rng.standard_normal((rows.shape[1], -(-rank // 2))).repeat(2, axis=1)[:, :rank]
+    phases = rng.uniform(0, 2 * np.pi, -(-rank // 2)).repeat(2)[:rank] + np.arange(rank) * np.pi / 2
+    features = ((rows - rows.mean(axis=0)) / scales) @ frequencies
+    features += phases
+    np.cos(features, out=features)
+    features *= np.sqrt(2 / rank)
+    return _labelled(features, item_labels(points, 0, "points"))
+
+
+def random_projection(features: Any, rank: int, *, random_seed: Any = None) -> LowRank:
+    """Project many features onto `rank` Gaussian directions (Gillenwater, Kulesza and Taskar 2012).
+
+    Entries of F Fᵀ are unbiased. Volumes are kept for subsets much smaller than `rank`.
+
+    Examples
+    --------
+    >>> random_projection(np.eye(3), rank=100_000, random_seed=0).to_dense().diagonal().round(1)
+    array([1., 1., 1.])
+    """
+    rows, rank = as_floats(features, "features", ndim=2), _checked_rank(rank)
+    directions = np.random.default_rng(random_seed).normal(0, rank**-0.5, (rows.shape[1], rank))
+    return _labelled(rows @ directions, item_labels(features, 0, "features"))
+
+
+def _checked_rank(rank: Any) -> int:
+    if not isinstance(rank, Integral) or rank < 1:
+        raise ValueError(f"`rank` must be a positive integer, but it is {rank!r}.")
+    return int(rank)
+
+
+def _labelled(features: Floats, labels: Any) -> LowRank:
+    kernel = LowRank.adopting(np.ascontiguousarray(features))
+    kernel.labels = labels
+    return kernel

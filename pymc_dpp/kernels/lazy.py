@@ -1,0 +1,112 @@
+"""Kernels whose entries are computed on demand."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.kernels.base import Kernel
+from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.general import General
+from pymc_dpp.kernels.inputs import as_floats, is_symbolic, item_labels, require_dense_fit
+from pymc_dpp.kernels.symbolic import compile_pairwise, has_variables
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, log_or_minus_inf
+from pymc_dpp.linalg.on_demand import OnDemand
+from pymc_dpp.linalg.spectrum import Spectrum
+
+_CHECKED, _DIAGONAL_BLOCK = 100, 40
+
+
+class Lazy(Kernel):
+    """The kernel `function(points, points)`, of which draws and steps compute only small parts.
+
+    Normalised probabilities and marginals need the whole matrix, so they have the limit of a
+    dense kernel. So has a function or points that depend on `pm.Data` or random variables: the
+    result is then a dense tensor.
+
+    Parameters
+    ----------
+    function : a `pm.gp.cov` kernel, or a function of two arrays of points
+        It returns their matrix, and must be real, symmetric and positive semi-definite.
+    points : array or DataFrame of shape (M, d) or (M,)
+        A vector is passed to the function as one column.
+
+    Examples
+    --------
+    >>> Lazy(lambda a, b: np.minimum(a, b.T), [1, 4]).to_dense()
+    array([[1., 1.],
+           [1., 4.]])
+    """
+
+    def __new__(cls, function: Any = None, points: Any = None) -> Any:
+        if is_symbolic(points):
+            return function(points, points)
+        if callable(function) and points is not None:
+            rows = _as_rows(points)
+            if has_variables(function(rows[:2], rows[:2])):
+                require_dense_fit((len(rows), len(rows)), "a kernel with random parameters")
+                return function(rows, rows)
+        return super().__new__(cls)
+
+    def __init__(self, function: Callable[[Any, Any], Any], points: Any) -> None:
+        super().__init__()
+        if not callable(function):
+            raise TypeError("`function` must be a `pm.gp.cov` kernel or a function of two arrays.")
+        self.labels, self._points = item_labels(points, 0, "points"), _as_rows(points)
+        n_items = len(self._points)
+        if is_symbolic(function(self._points[:2], self._points[:2])):
+            function = compile_pairwise(function, self._points.shape[1])
+        self._function = function
+        spread = np.unique(np.linspace(0, n_items - 1, _CHECKED).astype(np.int64))
+        if isinstance(as_kernel(self._entries(spread, spread), "function"), General):
+            raise ValueError("`function` must be symmetric. Give other kernels as a matrix.")
+        blocks = np.array_split(np.arange(n_items), -(-n_items // _DIAGONAL_BLOCK))
+        diagonal = np.concatenate([self._entries(b, b).diagonal().copy() for b in blocks])
+        if (diagonal < 0).any():
+            raise ValueError(f"`function` is negative at point {diagonal.argmin()} with itself.")
+        self.log_diagonal = log_or_minus_inf(diagonal)
+        self._scales = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
+        self.unit = OnDemand(self._unit_entries, n_items)  # type: ignore[assignment]
+
+    def _entries(self, rows: Ints, columns: Ints) -> Floats:
+        if not len(rows) or not len(columns):
+            return np.empty((len(rows), len(columns)))
+        entries = np.asarray(self._function(self._points[rows], self._points[columns]))
+        if entries.shape != (len(rows), len(columns)) or entries.dtype != np.float64:
+            raise ValueError(
+                f"`function` must return a float64 matrix of shape {(len(rows), len(columns))} "
+                f"here, but gave {entries.dtype} of shape {entries.shape}."
+            )
+        if not np.isfinite(entries.sum()):
+            raise ValueError("`function` returned a missing or infinite value.")
+        return entries
+
+    def _unit_entries(self, rows: Ints, columns: Ints) -> Floats:
+        entries = self._entries(rows, columns) * self._scales[columns]
+        entries *= self._scales[rows, None]
+        return entries
+
+    def to_dense(self) -> Numbers:
+        require_dense_fit((self.n_items, self.n_items), "the whole of a Lazy kernel")
+        return self._entries(np.arange(self.n_items), np.arange(self.n_items))
+
+    @cached_property
+    def _dense(self) -> Kernel:
+        return as_kernel(self.to_dense(), "function")
+
+    @property
+    def factor(self) -> Floats:
+        return self._dense.factor if self._dense.nugget is None else np.diag(self._dense.nugget)
+
+    def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
+        spectrum = super()._decompose(log_weights, include)
+        spectrum.log_dropped = -np.inf  # as for any dense matrix
+        return spectrum
+
+
+def _as_rows(points: Any) -> Floats:
+    rows = as_floats(points, "points")
+    if rows.ndim not in (1, 2) or not rows.size:
+        raise ValueError(f"`points` needs one row per item, but its shape is {rows.shape}.")
+    return rows.reshape(len(rows), -1)
