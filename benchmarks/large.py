@@ -14,7 +14,8 @@ import pymc_dpp as dpp
 
 
 def rbf(first: np.ndarray, second: np.ndarray | None = None, height: float = 1.0) -> np.ndarray:
-    squares = cdist(first, first if second is None else second, "sqeuclidean")
+    first, second = np.atleast_2d(first, first if second is None else second)
+    squares = cdist(first, second, "sqeuclidean")
     return height * np.exp(-squares / 2)
 
 

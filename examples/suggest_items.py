@@ -46,7 +46,9 @@ def main(baskets: list[list[str]], rank: int = 6) -> tuple[float, float]:
         dpp.LEnsemble("baskets", dpp.kernels.LowRank(features, own), observed=train)
         # Any rotation of the features fits as well, so one mode stands for all. Zero is a saddle.
         start = {"features": np.random.default_rng(0).normal(0, 0.1, (len(items), rank))}
-        result = pm.find_MAP(initvals=start, progressbar=False, return_inferencedata=True)
+        result = pm.find_MAP(
+            initvals=start, jitter=False, progressbar=False, return_inferencedata=True
+        )
 
     fitted = result.posterior.dataset.squeeze(("chain", "draw"))
     kernel = dpp.kernels.LowRank(fitted["features"], fitted["own"])

@@ -98,5 +98,5 @@ def _inclusion_chances(scores: Floats) -> Floats:
     """Half by score and half evenly, since a few heavy items must not crowd out the others."""
     allowed = scores > 0
     if allowed.sum() <= _SAMPLED:
-        return 1.0 * allowed
+        return allowed.astype(np.float64)
     return (_SAMPLED / 2 * (scores / scores.sum() + allowed / allowed.sum())).clip(max=1.0)

@@ -84,7 +84,7 @@ class BlockSampler:
                 if self.size in (None, len(subset)):
                     return subset
         raise RuntimeError(
-            f"'{method}' accepted none of {_MOST_TRIES} proposals: the kernel is too far from a low "
+            f"'{method}' accepted none of {_MOST_TRIES} proposals: the kernel is far from a low "
             "rank. Use a dense kernel, or an approximation such as `kernels.nystrom`."
         )
 
