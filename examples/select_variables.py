@@ -37,6 +37,7 @@ def read_table(options: argparse.Namespace) -> tuple[pd.DataFrame, pd.Series]:
     cells = pd.read_csv(
         options.csv,
         sep=options.separator,
+        engine="python",
         header=None,
         dtype=str,
         keep_default_na=False,
@@ -148,7 +149,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--drop", nargs="+", default=[], help="columns that are not predictors")
     parser.add_argument("--expected-size", type=float, help="of the prior (default: up to 5)")
     parser.add_argument("--shuffle", action="store_true", help="hold out random rows")
-    parser.add_argument("--separator", default=",")
+    parser.add_argument("--separator", help="read from the header by default")
     parser.add_argument("--decimal", default=".", choices=[".", ","])
     parser.add_argument("--skip-rows", type=int, default=0, help="lines above the header")
     parser.add_argument("--encoding", default="utf-8-sig")

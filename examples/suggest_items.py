@@ -5,6 +5,7 @@ products in four aisles, where shoppers seldom take two from one aisle.
 """
 
 import argparse
+import csv
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,14 @@ def simulated_baskets(count: int = 3000) -> list[list[str]]:
 
 
 def read_baskets(path: str) -> list[list[str]]:
-    table = pd.read_csv(path, usecols=["basket", "item"], dtype=str, keep_default_na=False)
-    table = table[(table != "").any(axis=1)].map(str.strip)
+    table = pd.read_csv(
+        path, sep=None, engine="python", dtype=str, keep_default_na=False, encoding="utf-8-sig"
+    )
+    table = table.rename(columns=lambda name: name.strip().lower())
+    if table.empty or not {"basket", "item"} <= set(table):
+        raise ValueError(f"It needs rows under `basket` and `item`; the header is {list(table)}.")
+    table = table[["basket", "item"]].fillna("").map(str.strip)
+    table = table[(table != "").any(axis=1)]
     if (table == "").any(axis=None):
         raise ValueError(f"Row {(table == '').any(axis=1).idxmax() + 1} lacks a basket or an item.")
     return table.groupby("basket", sort=False)["item"].unique().map(list).tolist()
@@ -72,6 +79,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     try:
         chosen = read_baskets(options.csv) if options.csv else simulated_baskets()
-    except (OSError, ValueError) as error:
-        parser.exit(1, f"{options.csv}: {error}\nIt must be UTF-8, with commas and a header.\n")
+    except (OSError, ValueError, csv.Error) as error:
+        parser.exit(1, f"{options.csv}: {error}\nIt must be UTF-8, with its header first.\n")
     main(chosen, options.rank)

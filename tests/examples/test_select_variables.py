@@ -25,7 +25,7 @@ def test_tecator(tmp_path, capsys):
     ("saved", "flags"),
     [
         ({"encoding": "utf-8-sig"}, []),
-        ({"sep": ";", "decimal": ","}, ["--separator", ";", "--decimal", ","]),
+        ({"sep": ";", "decimal": ","}, ["--decimal", ","]),
     ],
 )
 def test_a_table_of_the_users(table, tmp_path, capsys, saved, flags):
@@ -37,7 +37,7 @@ def test_a_table_of_the_users(table, tmp_path, capsys, saved, flags):
 @pytest.mark.parametrize(
     ("save", "message"),
     [
-        (lambda t: t.to_csv(sep=";", index=False), "--separator"),
+        (lambda t: t.to_csv(sep=";", decimal=",", index=False), "--decimal"),
         (lambda t: t.to_csv(), "no name"),
         (lambda t: t.assign(id="a").to_csv(index=False), "Line 2, column 'id'"),
         (lambda t: t.assign(NA=t["NA"].shift(-1)).to_csv(index=False), "Line 61, column 'NA'"),
