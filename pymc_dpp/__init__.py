@@ -13,10 +13,12 @@ from pymc_dpp.distributions.ensembles import (
 from pymc_dpp.distributions.regression import LinearRegression
 from pymc_dpp.distributions.slab import SpikeAndSlab
 from pymc_dpp.distributions.subsets import DPP, KDPP, ExtendedLEnsemble, LEnsemble, ProjectionDPP
+from pymc_dpp.distributions.trees import SpanningTree
 from pymc_dpp.finite.items import to_indicators
 from pymc_dpp.steps import assignment
 from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
 from pymc_dpp.steps.tridiagonal_gibbs import TridiagonalGibbs
+from pymc_dpp.steps.zonotope import ZonotopeHitAndRun
 
 assignment.install()
 
@@ -35,8 +37,10 @@ __all__ = [
     "LaguerreEnsemble",
     "LinearRegression",
     "ProjectionDPP",
+    "SpanningTree",
     "SpikeAndSlab",
     "TridiagonalGibbs",
+    "ZonotopeHitAndRun",
     "kernels",
     "limits",
     "to_indicators",

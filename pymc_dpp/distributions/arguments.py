@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
+from pymc_dpp.finite.graph import Graph
 from pymc_dpp.finite.items import as_items, as_size
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.base import Kernel
@@ -30,6 +31,7 @@ _AXES = {
     "features": "mr",
     "basis": "mp",
     "quality": "m",
+    "weights": "m",
     "include": "i",
     "exclude": "e",
     "scale": "",
@@ -66,10 +68,10 @@ def make_law(
             if name in _KERNELS:
                 value = as_kernel(value, name, frozen.needs_definite_kernel)
             constants[name] = value
-        if isinstance(value, Kernel):
+        if isinstance(value, Kernel | Graph):
             labelled[f"`{name}`"] = value.labels
-        elif name in ("features", "basis", "quality"):
-            labelled[f"`{name}`"] = item_labels(value, -1 if name == "quality" else 0, name)
+        elif name in ("features", "basis", "quality", "weights"):
+            labelled[f"`{name}`"] = item_labels(value, -1 if _AXES[name] == "m" else 0, name)
 
     law = Law(frozen, constants, axes, varying_kernel)
     law.labels = agreed_labels(labelled | coords)
@@ -80,7 +82,7 @@ def make_law(
     if n_items is not None:
         for name in constants.keys() & _ITEM_LISTS:
             constants[name] = as_items(constants[name], name, n_items, law.labels)
-        for name in constants.keys() - {*_KERNELS, *_ITEM_LISTS, "features"}:
+        for name in constants.keys() - {*_KERNELS, *_ITEM_LISTS, "features", "edges"}:
             copy = as_floats(constants[name], name)  # safe from later edits
             constants[name] = (
                 copy.astype("float32") if precision_of(constants[name]) > EPS else copy
@@ -100,7 +102,7 @@ def _stacked(value: Any) -> Any:
 
 
 def _is_batch(value: Any, name: str) -> bool:
-    if name in _ITEM_LISTS or isinstance(value, Kernel):
+    if name in _ITEM_LISTS or isinstance(value, Kernel | Graph):
         return False
     ndim = value.ndim if hasattr(value, "ndim") else as_floats(value, name).ndim
     return bool(ndim > len(_AXES[name]))
@@ -117,7 +119,7 @@ def _as_tensor(value: Any, name: str) -> Any:
 
 def _count_items(law: Law, tensors: dict[str, Any]) -> int | None:
     """A constant kernel fixes the number for good. `pm.set_data` may change a tensor's."""
-    for name in law.constants.keys() & _KERNELS:
+    for name in law.constants.keys() & {*_KERNELS, "edges"}:
         law.n_items = law.constants[name].n_items
     if "features" in law.constants:
         law.n_items = law.process([]).n_items
@@ -164,6 +166,6 @@ def _probe(law: Law, tensors: dict[str, Any], n_items: int) -> None:
     values = list(known.values())
     for index, _ in probe.groups(values, len(probe.batch_shape(values))):
         process = probe.process(values, index)
-    if not tensors or "k" in law.constants:
+    if not tensors or law.constants.keys() & {"k", "edges"}:
         smallest, largest = process.density.smallest, process.density.largest
         law.size = smallest if smallest == largest else None

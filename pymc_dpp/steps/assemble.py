@@ -7,6 +7,7 @@ from pymc_dpp.distributions.slab import SlabRV
 from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.steps.block import SubsetBlock
+from pymc_dpp.steps.chains import MakeChain, local_chain
 from pymc_dpp.steps.dependants import Dependants
 from pymc_dpp.steps.fixed_block import FixedSubsetBlock
 from pymc_dpp.steps.regression import RegressionDependants, regressions_in
@@ -33,7 +34,7 @@ def has_fixed_size(subset: Any) -> bool:
 
 
 def assemble(
-    model: Any, variables: list[Any], moves: int | None
+    model: Any, variables: list[Any], moves: int | None, make_chain: MakeChain = local_chain
 ) -> list[SubsetBlock | FixedSubsetBlock]:
     """One block per subset."""
     for variable in variables:
@@ -47,7 +48,7 @@ def assemble(
         if not depends_on(subset, model.free_RVs) or subset in model.observed_RVs:
             blocks.append(FixedSubsetBlock(model, subset, dependants))
         else:
-            blocks.append(SubsetBlock(model, subset, dependants, moves))
+            blocks.append(SubsetBlock(model, subset, dependants, moves, make_chain))
         moved = {model.rvs_to_values[variable].name for variable in blocks[-1].variables}
         if any(moved.intersection(dependant.names) for dependant in dependants):
             raise NotImplementedError(

@@ -13,6 +13,7 @@ from pymc_dpp.finite.moves.search import candidates
 from pymc_dpp.finite.moves.tuning import Effort, Tuner
 from pymc_dpp.linalg.arrays import Numbers, Subsets
 from pymc_dpp.ops.native import NativeCallback, NativeFunction
+from pymc_dpp.steps.chains import MakeChain, effort_for
 from pymc_dpp.steps.correction import Correction
 from pymc_dpp.steps.dependants import Dependants, accounted_by, draw_one, variables_of
 from pymc_dpp.steps.random_size import free_size, with_size_of
@@ -37,11 +38,16 @@ class ImpossibleStart(SamplingError, ValueError):
 
 class SubsetBlock:
     def __init__(
-        self, model: Any, subset: Any, dependants: Sequence[Dependants], moves: int | None
+        self,
+        model: Any,
+        subset: Any,
+        dependants: Sequence[Dependants],
+        moves: int | None,
+        make_chain: MakeChain,
     ) -> None:
         value = model.rvs_to_values[subset]
         self.name, self._law, self._moves = value.name, subset.owner.op.law, moves
-        self._dependants = dependants
+        self._dependants, self._make_chain = dependants, make_chain
         self._read_prior = Reader(parameters_of(model, subset), as_list)
         own, size = variables_of(dependants), free_size(model, subset)
         self.variables = [subset, *own] if size is None else [subset, size, *own]
@@ -98,7 +104,7 @@ class SubsetBlock:
             last.rebind(callback)
         else:
             any_size = self._size_name is not None
-            self._posteriors[row] = Posterior(prior, evidence, callback, any_size)
+            self._posteriors[row] = self._make_chain(prior, evidence, callback, any_size)
         return self._posteriors[row]
 
     def _many(self, rng: np.random.Generator, point: PointType) -> list[Draw]:
@@ -152,14 +158,15 @@ class SubsetBlock:
         if not np.isin(indicators, (0, 1)).all():
             raise ImpossibleStart(f"The `initvals` of `{self.name}` must hold 0s and 1s.")
         starts = {row: np.flatnonzero(indicators[row]) for row in np.ndindex(indicators.shape[:-1])}
-        priors = {row: self._posterior(point, row).prior for row in starts}
+        chains = {row: self._posterior(point, row) for row in starts}
         effort = _ALONE_WITH_EVIDENCE if self._dependants else _ALONE
         effort = (
             effort if self._alone else _SHARED._replace(least=_SHARED.least * (not self._native))
         )
-        for row, prior in priors.items():
-            inclusion = prior.rough_inclusion()
-            self._tuners[row] = Tuner(inclusion, self._tune, self._moves, effort)
+        for row, chain in chains.items():
+            inclusion = chain.prior.rough_inclusion()
+            budget = effort_for(chain, inclusion, effort)
+            self._tuners[row] = Tuner(inclusion, self._tune, self._moves, budget)
 
         def allowed(subsets: dict[Row, Any]) -> bool:
             return all(self._posterior(point, row).allows(subsets[row]) for row in subsets)

@@ -1,0 +1,75 @@
+"""What the chains that move from basis to basis without Gram matrices share."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from pymc_dpp.finite.moves.posterior import Callback, Posterior
+from pymc_dpp.finite.moves.tuning import Plan
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
+from pymc_dpp.linalg.callback import FAILED, call_table
+from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.stream import Stream, new_stream
+
+
+@compiled
+def log_rest(table: Ints) -> float:
+    """The rest of the model, at the indicators as they stand. As in PyMC, NaN is a rejection."""
+    total = call_table(table) if len(table) else 0.0
+    return total if total < np.inf else -np.inf
+
+
+class BasisChain(Posterior):
+    """Proposals keep the prior invariant, and the rest of the model accepts or rejects them."""
+
+    def __init__(self, prior: FiniteProcess, callback: Callback | None = None) -> None:
+        self.prior, self.evidence, self.callback = prior, (), callback
+        self.density = prior.density.steady or prior.density
+
+    @property
+    @abstractmethod
+    def move_cost(self) -> float:
+        """In about nanoseconds."""
+
+    @abstractmethod
+    def _move(
+        self, stream: Stream, members: Ints, moves: int, table: Ints, marks: Ints, draws: Ints
+    ) -> Floats:
+        """Fill the rows of `draws`, and return the share of moves accepted for each.
+
+        `marks` holds the members' indicators. If `table` fails, it is left as it was then.
+        """
+
+    def rebind(self, callback: Callback | None) -> None:
+        self.callback = callback
+
+    def allows(self, members: Ints) -> bool:
+        if self.density.logp(Subsets.single(members))[0] == -np.inf:
+            return False
+        table, marks = self._marked(members)
+        rest = log_rest(table)
+        self._clear(table, marks)
+        return rest > -np.inf
+
+    def run(
+        self, rng: np.random.Generator, members: Ints, plan: Plan, n_draws: int, moves: int
+    ) -> tuple[Subsets, Floats]:
+        table, marks = self._marked(members)
+        draws = np.empty((n_draws, len(members)), dtype=np.int64)
+        acceptance = self._move(new_stream(rng), members, moves, table, marks, draws)
+        self._clear(table, marks)
+        return Subsets(draws.ravel(), np.arange(n_draws + 1) * len(members)), acceptance
+
+    def _marked(self, members: Ints) -> tuple[Ints, Ints]:
+        if self.callback is None:
+            table, marks = NO_ITEMS, np.zeros(self.prior.n_items, dtype=np.int64)
+        else:
+            table, marks = self.callback.table, self.callback.indicators
+        marks[members] = 1
+        return table, marks
+
+    def _clear(self, table: Ints, marks: Ints) -> None:
+        if self.callback is not None and table[FAILED]:
+            self.callback.replay()
+        marks[:] = 0

@@ -1,0 +1,89 @@
+"""Draws, marginals and the normaliser of a weighted graph's spanning trees."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_dpp.finite.ensembles import FrozenKDPP
+from pymc_dpp.finite.exact.aldous_broder import by_aldous_broder
+from pymc_dpp.finite.exact.walk import Walk, make_walk
+from pymc_dpp.finite.exact.wilson import by_wilson
+from pymc_dpp.finite.graph import Graph
+from pymc_dpp.finite.mixture import FreeLaw
+from pymc_dpp.kernels.inputs import MOST_DENSE_ENTRIES
+from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.linalg.arrays import Floats, Subsets, row_blocks
+from pymc_dpp.linalg.laplacian import eliminate, resistances
+from pymc_dpp.linalg.stream import new_stream
+from pymc_dpp.linalg.structured import Structured
+
+MOST_STEPS = 2**32
+_WALKS = {"auto": by_wilson, "wilson": by_wilson, "aldous_broder": by_aldous_broder}
+
+
+class TreeLaw(FreeLaw):
+    """Each part is computed when first asked for. Only `dense` makes the graph dense."""
+
+    methods = ("wilson", "aldous_broder", *FreeLaw.methods)
+
+    def __init__(self, graph: Graph, weights: Floats) -> None:
+        self.graph, self.weights = graph, weights
+
+    @cached_property
+    def dense(self) -> FrozenKDPP:
+        """The same law, on the rows of the incidence matrix."""
+        kernel = LowRank(self.graph.incidence())
+        return FrozenKDPP(kernel, self.graph.n_nodes - 1, quality=np.sqrt(self.weights))
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return make_walk(self.graph.arcs, self.weights)
+
+    @cached_property
+    def _eliminated(self) -> tuple[Floats, Floats]:
+        return eliminate(self.graph.pattern, self.weights[self.graph.proper])
+
+    @cached_property
+    def log_normaliser(self) -> float:  # type: ignore[override]
+        return float(np.log(self._eliminated[1]).sum())
+
+    @cached_property
+    def resistances(self) -> Floats:
+        across = np.zeros(self.graph.n_items)
+        across[self.graph.proper] = resistances(self.graph.pattern, *self._eliminated)
+        return across
+
+    def draw(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
+        if method not in _WALKS:
+            return self.dense.draw(rng, n_draws, method)
+        entries = self.graph.n_items * self.graph.n_nodes
+        # Heavy edges can trap a walk. It then gets about as long as the dense draw would take.
+        can_switch = method == "auto" and entries <= MOST_DENSE_ENTRIES
+        most_steps = 10**5 + entries * self.graph.n_nodes // 16 if can_switch else MOST_STEPS
+        parts = []
+        for block in row_blocks(n_draws, self.graph.n_items):
+            rows = np.zeros((len(range(n_draws)[block]), self.graph.n_items), dtype=bool)
+            done = _WALKS[method](new_stream(rng), self._walk, most_steps, rows)
+            parts.append(Subsets.from_indicators(rows[:done]))
+            if done < len(rows):
+                if not can_switch:
+                    raise RuntimeError(
+                        f"A random walk found no tree in {most_steps:,} steps: heavy edges or long "
+                        "paths trap it. Bring the `weights` closer together, or use `method` "
+                        "'auto' if edges times nodes is at most 20,000 × 20,000."
+                    )
+                parts.append(self.dense.draw(rng, n_draws - block.start - done))
+                break
+        return Subsets.join(parts)
+
+    def inclusion_probabilities(self) -> Floats:
+        return self.weights * self.resistances
+
+    def size_probabilities(self) -> Floats:
+        return np.eye(1, self.graph.n_nodes, self.graph.n_nodes - 1)[0]
+
+    def moments(self, values: Floats) -> tuple[float, float]:
+        return self.dense.free_law.moments(values)
+
+    def mean_inverse(self) -> Structured:
+        return self.dense.free_law.mean_inverse()

@@ -1,0 +1,101 @@
+"""The frozen law on the spanning trees of a graph."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_dpp.finite.density import Density
+from pymc_dpp.finite.graph import Graph, as_graph, edge_weights
+from pymc_dpp.finite.items import as_size
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.finite.tree_law import TreeLaw
+from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels
+from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets, log_or_minus_inf
+from pymc_dpp.linalg.structured import Structured
+
+_WIDEST_LOG_RANGE = np.log(1e300)
+
+
+class _TreeDensity(Density):
+    """Its normaliser waits until it is read, since it costs more than a draw on a large graph."""
+
+    def __init__(self, law: TreeLaw) -> None:
+        size = law.graph.n_nodes - 1
+        super().__init__(log_or_minus_inf(law.weights), law.graph, np.nan, NO_ITEMS, size, size)  # type: ignore[arg-type]
+        del self.__dict__["log_normaliser"]
+        self._law = law
+
+    @cached_property
+    def log_normaliser(self) -> float:  # type: ignore[override]
+        return self._law.log_normaliser
+
+
+class FrozenSpanningTree(FiniteProcess):
+    """See `SpanningTree`. `sample` also has the methods "wilson" and "aldous_broder"."""
+
+    free_law: TreeLaw
+
+    def __init__(self, edges: Any, weights: Any = None) -> None:
+        self.graph = graph = as_graph(edges)
+        weights = edge_weights(edges, weights)
+        values = np.ones(graph.n_items) if weights is None else as_floats(weights, "weights", 1)
+        if len(values) != graph.n_items:
+            raise ValueError(f"`weights` has {len(values)} entries for {graph.n_items} edges.")
+        if (values < 0).any():
+            raise ValueError(f"`weights` must not be negative, but it holds {values.min():g}.")
+        labels = item_labels(weights, 0, "weights")
+        self.labels = agreed_labels({"`edges`": graph.labels, "`weights`": labels})
+        if not values.all():
+            graph.require_connected(values > 0, "Without the edges of zero `weights`, the graph")
+        values[~graph.proper] = 0.0
+        low, high = np.log([values[values > 0].min(), values.max()])
+        if high - low > _WIDEST_LOG_RANGE:
+            raise ValueError("`weights` must lie within a factor of 1e300 of each other, or be 0.")
+        self._unit = np.exp((low + high) / 2)  # a common factor changes nothing, but may overflow
+        self.free_law = TreeLaw(graph, values / self._unit)
+        self.density = _TreeDensity(self.free_law)
+
+    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Floats:
+        law = self.free_law
+        counts = np.bincount(subsets.items, weights[subsets.owners], self.n_items)
+        observed = counts / np.where(law.weights > 0, law.weights, np.inf)
+        return (observed - weights.sum() * law.resistances) / self._unit
+
+    def rough_inclusion(self) -> Floats:
+        allowed = self.free_law.weights > 0
+        return allowed * (self.density.largest / allowed.sum())
+
+    def inclusion_probability(self, items: Any) -> float:
+        """The probability that all of `items` are in the tree."""
+        items, law = self._items(items, "items"), self.free_law
+        parts, joined = self.graph.join(items)
+        if not joined.all():
+            return 0.0
+        log_count = self.density.log_weights[items].sum()
+        parts, nodes = pd.factorize(parts)
+        if len(nodes) > 1:  # the other edges form a tree of the graph in which these have shrunk
+            shrunk = Graph(parts[self.graph.ends], pd.Index(nodes))
+            log_count += TreeLaw(shrunk, law.weights).log_normaliser
+        return float(min(np.exp(log_count - law.log_normaliser), 1.0))
+
+    def greedy_mode(self, size: int | None = None) -> Ints:
+        """The most probable tree, which for trees the greedy search is sure to find."""
+        if size is not None and as_size(size, "size") != self.density.largest:
+            raise ValueError(f"`size` is {size}, but every tree has {self.density.largest} edges.")
+        order = np.argsort(-self.free_law.weights, kind="stable")
+        return np.sort(order[self.graph.join(order)[1]])
+
+    def _given(self, include: Ints, exclude: Ints) -> FiniteProcess:
+        kept = self.free_law.weights > 0
+        kept[exclude] = False
+        self.graph.require_connected(kept, "Without the edges in `exclude`, the graph")
+        if not len(include):
+            return FrozenSpanningTree(self.graph, self.free_law.weights * kept)
+        if not (kept[include].all() and self.graph.join(include)[1].all()):
+            raise ValueError("`include` has probability zero: it holds a cycle or a zero weight.")
+        return self.free_law.dense._given(include, exclude)
+
+    def _free_kernel(self) -> Structured | None:
+        return self.free_law.dense._free_kernel()
