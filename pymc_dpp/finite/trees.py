@@ -28,7 +28,7 @@ class _TreeDensity(Density):
         self._law = law
 
     @cached_property
-    def log_normaliser(self) -> float:  # type: ignore[override]
+    def log_normaliser(self) -> float:
         return self._law.log_normaliser
 
 
