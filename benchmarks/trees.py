@@ -15,7 +15,7 @@ import pymc_dpp as dpp
 
 GRAPHS = {"K10": nx.complete_graph(10), "BA(20, 2)": nx.barabasi_albert_graph(20, 2, seed=0)}
 DENSE = np.random.default_rng(0).normal(size=(200, 20))
-CASES = [*GRAPHS, "dense 200 × 20"]
+CASES = [*GRAPHS, "dense"]
 
 
 def features_and_model(case: str) -> tuple[np.ndarray, pm.Model]:
@@ -49,7 +49,7 @@ def peer_rate(features: np.ndarray, seconds: float) -> float:
 
 
 def zonotope(options: argparse.Namespace) -> None:
-    for case in CASES:
+    for case in options.cases:
         features, model = features_and_model(case)
         ours = rates(model, dpp.ZonotopeHitAndRun, options.draws)[0]
         # The law is the same after whitening, which may help DPPy. It keeps its better rate.
@@ -60,7 +60,7 @@ def zonotope(options: argparse.Namespace) -> None:
 
 def exchange(options: argparse.Namespace) -> None:
     """Alone, and under logistic likelihoods whose cost and weight of evidence are set apart."""
-    for case in CASES:
+    for case in options.cases:
         for n_rows, evidence in [(0, 0), (100, 1), (5000, 1), (100, 30)]:
             features, model = features_and_model(case)
             rng, (n_items, rank) = np.random.default_rng(1), features.shape
@@ -105,6 +105,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (wilson, zonotope, exchange)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--draws", type=int, default=5000)
     parser.add_argument("--seconds", type=float, default=20, help="for each of DPPy's chains")
     arguments = parser.parse_args()
