@@ -8,7 +8,7 @@ from tests.oracles import all_indicators
 
 def test_both_chains_converge(tmp_path):
     picture = tmp_path / "chains.png"
-    results = compare_tree_chains.main(["--chains=6", "--moves=3000", f"--output={picture}"])
+    results = compare_tree_chains.main(["--chains=6", "--moves=20000", f"--output={picture}"])
     assert len(results) == 4
     assert all(error < 0.5 and rhat < 1.05 for error, rhat in results.values())
     assert picture.stat().st_size > 10_000
