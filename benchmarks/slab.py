@@ -36,10 +36,11 @@ def rate(coefficients, likelihood: str, draws: int) -> float:
     with pm.Model() as model:
         LIKELIHOODS[likelihood](pm.Normal("intercept", 0, 2) + X @ coefficients())
     compile_once(coefficients.__name__, model)
-    result, seconds = sample(model, draws)
-    divergences = int(result.sample_stats["diverging"].sum())
-    print(f"  ({seconds:.1f} s, {divergences} divergences)")
-    return least_ess(result.posterior["s"]) / seconds
+    runs = [sample(model, draws, random_seed=seed) for seed in range(3)]
+    rates = [least_ess(result.posterior["s"]) / seconds for result, seconds in runs]
+    divergences = sum(int(result.sample_stats["diverging"].sum()) for result, _ in runs)
+    print(f"  (by seed: {np.round(rates, 1)}; {divergences} divergences)")
+    return float(np.median(rates))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,10 @@ class SubsetDistribution(Discrete):
         if observed is not None:
             kwargs["_observed"] = observed, as_indicators(observed)
             observed = observed if is_symbolic(observed) else kwargs["_observed"][1]
-        return super().__new__(cls, name, *args, dims=dims, observed=observed, **kwargs)
+        variable = super().__new__(cls, name, *args, dims=dims, observed=observed, **kwargs)
+        if isinstance(variable.owner.op, SubsetRV):  # `total_size` wraps it
+            variable.owner.op.law.name = variable.name
+        return variable
 
     @classmethod
     def _dist(

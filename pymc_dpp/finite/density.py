@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pymc_dpp.finite.graph import Graph
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.bordered import Bordered
@@ -21,7 +22,7 @@ class Density:
     """
 
     log_weights: Floats
-    minors: Definite | Bordered | ChainRule
+    minors: Definite | Bordered | ChainRule | Graph
     log_normaliser: float | Callable[[], float]
     """A function, if it is too costly to compute unasked."""
     include: Ints

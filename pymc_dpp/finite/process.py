@@ -73,6 +73,7 @@ class FiniteProcess:
             One of `methods`. A draw of k items costs O(k³) by "rejection", O(M k²) by
             "gram_schmidt" or "thinning", O(k r² log M) by "tree", O(k⁶) by "intermediate", which
             needs no factorisation, and O(M³) by "sequential", which serves any kernel.
+            Spanning trees also have "wilson" and "aldous_broder".
         random_seed : int or Generator, optional
         """
         if method != "auto" and method not in self.methods:

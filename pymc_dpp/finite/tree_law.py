@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.finite.exact.aldous_broder import by_aldous_broder
+from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS
 from pymc_dpp.finite.exact.walk import Walk, make_walk
 from pymc_dpp.finite.exact.wilson import by_wilson
 from pymc_dpp.finite.graph import Graph
@@ -24,7 +25,7 @@ _WALKS = {"auto": by_wilson, "wilson": by_wilson, "aldous_broder": by_aldous_bro
 class TreeLaw(FreeLaw):
     """Each part is computed when first asked for. Only `dense` makes the graph dense."""
 
-    methods = ("wilson", "aldous_broder", *FreeLaw.methods)
+    methods = ("wilson", "aldous_broder", *FreeLaw.methods, *BLOCK_METHODS)
 
     def __init__(self, graph: Graph, weights: Floats) -> None:
         self.graph, self.weights = graph, weights

@@ -1,12 +1,13 @@
 """The frozen law on the spanning trees of a graph."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_dpp.finite.density import Density
+from pymc_dpp.finite.exact.intermediate import BlockSampler
 from pymc_dpp.finite.graph import Graph, as_graph, edge_weights
 from pymc_dpp.finite.items import as_size
 from pymc_dpp.finite.process import FiniteProcess
@@ -16,20 +17,6 @@ from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets, log_or_minus
 from pymc_dpp.linalg.structured import Structured
 
 _WIDEST_LOG_RANGE = np.log(1e300)
-
-
-class _TreeDensity(Density):
-    """Its normaliser waits until it is read, since it costs more than a draw on a large graph."""
-
-    def __init__(self, law: TreeLaw) -> None:
-        size = law.graph.n_nodes - 1
-        super().__init__(log_or_minus_inf(law.weights), law.graph, np.nan, NO_ITEMS, size, size)  # type: ignore[arg-type]
-        del self.__dict__["log_normaliser"]
-        self._law = law
-
-    @cached_property
-    def log_normaliser(self) -> float:
-        return self._law.log_normaliser
 
 
 class FrozenSpanningTree(FiniteProcess):
@@ -55,7 +42,14 @@ class FrozenSpanningTree(FiniteProcess):
             raise ValueError("`weights` must lie within a factor of 1e300 of each other, or be 0.")
         self._unit = np.exp((low + high) / 2)  # a common factor changes nothing, but may overflow
         self.free_law = TreeLaw(graph, values / self._unit)
-        self.density = _TreeDensity(self.free_law)
+        # On a large graph the normaliser costs more than a draw, so it waits until it is read.
+        normaliser, size = partial(getattr, self.free_law, "log_normaliser"), graph.n_nodes - 1
+        log_weights = log_or_minus_inf(self.free_law.weights)
+        self.density = Density(log_weights, graph, normaliser, NO_ITEMS, size, size)
+
+    @cached_property
+    def _blocks(self) -> BlockSampler:
+        return self.free_law.dense._blocks
 
     def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Floats:
         law = self.free_law

@@ -37,6 +37,8 @@ class Law:
         self.frozen, self.constants, self.variables = frozen, constants, variables
         self.kernel = kernel
         self.n_items: int | None = None
+        self.name: str | None = None
+        """That of its variable in a model."""
         self.labels: Any = None
         self.size: int | None = None
         """The size of every subset, if that is known when the model is built."""

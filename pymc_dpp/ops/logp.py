@@ -11,6 +11,7 @@ from pytensor.graph.basic import Apply, Constant
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.tally import Tally
 from pymc_dpp.finite.weighted_lazy import SMALL
+from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.memo import Memo
 from pymc_dpp.ops.graphs import is_fixed
@@ -62,8 +63,14 @@ def subset_logp(law: Law, value: Any, tensors: Any) -> Any:
     value = pt.as_tensor(value)
     if not isinstance(value, Constant):
         # The normaliser of a large `Lazy` kernel is out of reach, and here no posterior needs it.
-        free = value.name is not None and not is_fixed(value)
-        irrelevant = free and (law.n_items or 0) > SMALL and all(map(is_fixed, tensors))
+        kernel = law.constants.get("L")
+        free = law.name is not None and value.name == law.name and not is_fixed(value)
+        irrelevant = (
+            free
+            and isinstance(kernel, Lazy)
+            and kernel.n_items > SMALL
+            and all(map(is_fixed, tensors))
+        )
         return SubsetLogp(Observations(law, None, irrelevant))(value, *tensors)
     stand_in = pt.constant(np.empty((*value.data.shape[:-1], 0), dtype=np.int64))
     return SubsetLogp(Observations(law, np.asarray(value.data)))(stand_in, *tensors)

@@ -24,6 +24,8 @@ from pymc_dpp.steps.terms import depends_on, parameters_of, terms_on
 # is then more likely their doing, and thousands of moves would not cure it.
 _ALONE, _SHARED = Effort(least=0, most=2e6), Effort(least=6e4, most=4e5)
 _ALONE_WITH_EVIDENCE = _ALONE._replace(exploration=5e4)
+# Other terms can hide a mode from tuning, but calling them may be costly too.
+_LEAST_UNDER_TERMS = 8e3
 
 type Draw = tuple[dict[str, Numbers], float, int, int]
 """New values by name, the share of moves accepted, the size, and the number of moves."""
@@ -159,10 +161,11 @@ class SubsetBlock:
             raise ImpossibleStart(f"The `initvals` of `{self.name}` must hold 0s and 1s.")
         starts = {row: np.flatnonzero(indicators[row]) for row in np.ndindex(indicators.shape[:-1])}
         chains = {row: self._posterior(point, row) for row in starts}
-        effort = _ALONE_WITH_EVIDENCE if self._dependants else _ALONE
-        effort = (
-            effort if self._alone else _SHARED._replace(least=_SHARED.least * (not self._native))
-        )
+        effort = _SHARED
+        if self._alone:
+            effort = _ALONE_WITH_EVIDENCE if self._dependants else _ALONE
+        if self._native is not None:
+            effort = effort._replace(least=_LEAST_UNDER_TERMS)
         for row, chain in chains.items():
             inclusion = chain.prior.rough_inclusion()
             budget = effort_for(chain, inclusion, effort)

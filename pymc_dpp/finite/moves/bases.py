@@ -45,7 +45,7 @@ class BasisChain(Posterior):
         self.callback = callback
 
     def allows(self, members: Ints) -> bool:
-        if self.density.logp(Subsets.single(members))[0] == -np.inf:
+        if not self.density.allows(members):
             return False
         table, marks = self._marked(members)
         rest = log_rest(table)

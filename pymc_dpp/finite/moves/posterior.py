@@ -13,6 +13,7 @@ from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
+from pymc_dpp.linalg.bordered import Bordered
 from pymc_dpp.linalg.callback import FAILED
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.lanes import WIDTH
@@ -65,7 +66,7 @@ class Posterior:
         self.terms = list(evidence)
         log_odds = density.log_weights
         self.shifts = np.zeros_like(log_odds)
-        self.bordered = None if isinstance(density.minors, Definite) else density.minors
+        self.bordered = density.minors if isinstance(density.minors, Bordered | ChainRule) else None
         if self.bordered is not None:
             # Independent items with the same marginals stand in for the prior in proposals.
             allowed = log_odds > -np.inf
