@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.kernels.inputs import ListsItsArguments, as_floats
 from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
 from pymc_dpp.linalg.gaps import log_gaps, separate
 
@@ -56,7 +56,7 @@ NUMPY = SimpleNamespace(
 """What a density is written with. The distributions pass the same functions in PyTensor."""
 
 
-class Ensemble:
+class Ensemble(ListsItsArguments):
     """A law on n points. Parameters that are arrays make a batch of laws."""
 
     names: ClassVar[tuple[str, ...]]

@@ -17,13 +17,13 @@ from pymc_dpp.finite.items import as_items, as_size
 from pymc_dpp.finite.mixture import Determinantal, FreeLaw
 from pymc_dpp.finite.weighted_lazy import DeferredLaw
 from pymc_dpp.kernels.base import Kernel
-from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels
+from pymc_dpp.kernels.inputs import ListsItsArguments, agreed_labels, as_floats, item_labels
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
 from pymc_dpp.linalg.on_demand import Definite
 from pymc_dpp.linalg.structured import Structured
 
 
-class FiniteProcess:
+class FiniteProcess(ListsItsArguments):
     """A law on the subsets of M items, which keeps its factorisation.
 
     Subsets are sorted arrays of item numbers. Arguments may also name items by label, or by a

@@ -11,11 +11,13 @@ from pymc_dpp.kernels.inputs import (
     SINGLE_EPS,
     agreed_labels,
     as_numbers,
+    is_symbolic,
     item_labels,
     precision_of,
     require_dense_fit,
 )
 from pymc_dpp.kernels.low_rank import LowRank
+from pymc_dpp.kernels.symbolic import has_variables
 from pymc_dpp.linalg.arrays import Numbers
 
 
@@ -29,6 +31,8 @@ def as_kernel(value: Any, name: str, definite: bool = True) -> Kernel:
         if value.deferred is not None:
             raise TypeError(f"`{name}` must be one constant kernel here, not a tensor or a batch.")
         return value
+    if is_symbolic(value) and not has_variables(value):  # as from a `pm.gp.cov` kernel
+        value = value.eval(mode="FAST_COMPILE")
     matrix, precision = square_matrix(value, name), precision_of(value)
     labels = agreed_labels(
         {

@@ -1,6 +1,8 @@
 """Users' arrays and tables, turned into clean arrays or into an error that names the fault."""
 
-from typing import Any
+import inspect
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,20 @@ from pymc_dpp.linalg.arrays import EPS, Floats, Numbers
 
 MOST_DENSE_ENTRIES = 20_000**2
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+
+
+class ListsItsArguments:
+    """Python's own error for an unknown keyword does not say which are known."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if unknown := kwargs.keys() - (known := _argument_names(cls)):
+            raise TypeError(f"There is no argument {min(unknown)!r}. It takes {', '.join(known)}.")
+        return super().__new__(cls)
+
+
+@cache
+def _argument_names(kind: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind.__init__).parameters)[1:]
 
 
 def is_symbolic(value: Any) -> bool:

@@ -184,3 +184,14 @@ def test_errors_come_when_the_model_is_built(options, message):
 def test_an_unknown_keyword_lists_the_valid_ones():
     with pytest.raises(TypeError, match=r"'expected'.*expected_size, quality"):
         dpp.LEnsemble.dist(FULL, expected=3)
+    with pytest.raises(TypeError, match=r"'expected'.*expected_size, quality"):
+        dpp.LEnsemble.frozen(FULL, expected=3)
+    with pytest.raises(TypeError, match=r"'width'.*sigma, spread"):
+        dpp.HermiteEnsemble.frozen(3, width=1)
+
+
+def test_a_frozen_process_takes_a_gp_kernel():
+    points = np.arange(6.0)[:, None]
+    process = dpp.KDPP.frozen(pm.gp.cov.ExpQuad(1, 1.0)(points), 2)
+    law = ensemble_law(np.exp(-((points - points.T) ** 2) / 2), k=2)
+    assert process.logp([0, 1]) == pytest.approx(np.log(law[3]))
