@@ -20,14 +20,14 @@ class ListsItsArguments:
     """Python's own error for an unknown keyword does not say which are known."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if unknown := kwargs.keys() - (known := _argument_names(cls)):
+        if unknown := kwargs.keys() - (known := _argument_names(cls.__init__)):
             raise TypeError(f"There is no argument {min(unknown)!r}. It takes {', '.join(known)}.")
         return super().__new__(cls)
 
 
 @cache
-def _argument_names(kind: Any) -> tuple[str, ...]:
-    return tuple(inspect.signature(kind.__init__).parameters)[1:]
+def _argument_names(method: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(method).parameters)[1:]
 
 
 def is_symbolic(value: Any) -> bool:
