@@ -111,10 +111,7 @@ def _is_batch(value: Any, name: str) -> bool:
 def _as_tensor(value: Any, name: str) -> Any:
     if not is_symbolic(value):
         return pt.constant((as_numbers if name in _KERNELS else as_floats)(value, name))
-    tensor = pt.as_tensor(value)
-    if tensor.ndim < len(_AXES[name]):
-        raise ValueError(f"`{name}` needs {len(_AXES[name])} dimensions, but has {tensor.ndim}.")
-    return tensor
+    return pt.as_tensor(value)
 
 
 def _count_items(law: Law, tensors: dict[str, Any]) -> int | None:

@@ -12,14 +12,13 @@ from pytensor.scalar import Cast
 
 from pymc_dpp.distributions.arguments import make_law
 from pymc_dpp.distributions.observed import as_indicators, check_against
+from pymc_dpp.distributions.options import require_known
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.inputs import is_symbolic
 from pymc_dpp.ops.graphs import present_length
 from pymc_dpp.ops.law import Law
 from pymc_dpp.ops.logp import subset_logp
 from pymc_dpp.ops.random import SubsetRV
-
-_OPTIONS = ("shape", "size", "rng", "return_next_rng")
 
 
 def coords_of(dim: str, model: Any) -> pd.Index:
@@ -61,11 +60,7 @@ class SubsetDistribution(Discrete):
         _observed: Any = None,
         **options: Any,
     ) -> Any:
-        if unknown := options.keys() - set(_OPTIONS):
-            raise TypeError(
-                f"{cls.__name__} has no argument {min(unknown)!r}. It takes "
-                f"{', '.join(arguments)}, shape and size, and in a model dims and observed."
-            )
+        require_known(cls, arguments, options)
         law, tensors, n_items = make_law(cls.frozen, arguments, _coords or {})
         if _observed is not None:
             check_against(law, n_items, *_observed)

@@ -4,19 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dpp.kernels.inputs import agreed_labels, as_floats, is_symbolic, labels_of
+from pymc_dpp.distributions.options import observed_values
+from pymc_dpp.kernels.inputs import agreed_labels, as_floats, labels_of
 from pymc_dpp.linalg.arrays import Ints
-from pymc_dpp.ops.graphs import evaluate, is_fixed
 from pymc_dpp.ops.law import Law
 
 _FROM_LISTS = "To make indicators from lists of items, use `to_indicators`."
 
 
 def as_indicators(observed: Any) -> Ints:
-    if is_symbolic(observed):
-        if not is_fixed(observed):
-            raise TypeError("`observed` must be an array or `pm.Data`.")
-        observed = evaluate(observed)
+    observed = observed_values(observed)
     try:
         values = as_floats(observed, "observed")
     except ValueError as error:

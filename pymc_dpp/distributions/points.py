@@ -20,11 +20,10 @@ from pymc.model import modelcontext
 from pymc.util import UNSET
 
 from pymc_dpp.continuous.ensemble import Ensemble, as_count
+from pymc_dpp.distributions.options import observed_values, require_known
 from pymc_dpp.kernels.inputs import as_floats, is_symbolic
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_length, present_shape
 from pymc_dpp.ops.points import PYTENSOR, EnsembleRV
-
-_OPTIONS = ("shape", "size", "rng", "return_next_rng")
 
 
 def as_parameter(frozen: type[Ensemble], name: str, value: Any) -> Any:
@@ -64,7 +63,7 @@ class PointDistribution(Continuous):
         if dims and all(dim in model.dim_lengths for dim in dims):
             kwargs["_dims"] = tuple(model.dim_lengths[dim] for dim in dims)
         if (observed := kwargs.get("observed")) is not None:
-            kwargs["_observed"] = _as_points(observed)
+            kwargs["_observed"] = as_floats(observed_values(observed), "observed")
             kwargs["observed"] = observed if is_symbolic(observed) else kwargs["_observed"]
         return super().__new__(cls, name, *args, **kwargs)
 
@@ -78,12 +77,7 @@ class PointDistribution(Continuous):
         **options: Any,
     ) -> Any:
         frozen, n = cls.frozen, as_count(n, "n")
-        if unknown := options.keys() - set(_OPTIONS):
-            raise TypeError(
-                f"{cls.__name__} has no argument {min(unknown)!r}. It takes "
-                f"{', '.join(cls._argument_names())}, shape and size, and in a model dims and "
-                "observed."
-            )
+        require_known(cls, cls._argument_names(), options)
         tensors = [as_parameter(frozen, *pair) for pair in zip(frozen.names, values, strict=True)]
         frozen.broadcast([tuple(k or 1 for k in present_shape(tensor)) for tensor in tensors])
         shapes = {
@@ -105,14 +99,6 @@ class PointDistribution(Continuous):
     def _random_variable(cls, n: int, *tensors: Any, size: Any = None, rng: Any = None) -> Any:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         return cls.rv_type(n)(*tensors, size=size, rng=rng, return_next_rng=True)[1]
-
-
-def _as_points(observed: Any) -> Any:
-    if is_symbolic(observed):
-        if not is_fixed(observed):
-            raise TypeError("`observed` must be an array or `pm.Data`.")
-        observed = evaluate(observed)
-    return as_floats(observed, "observed")
 
 
 def _require_ending(source: str, shape: Any, ending: tuple[int, ...]) -> None:

@@ -6,7 +6,7 @@ from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.inputs import require_dense_fit
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.arrays import Floats, Ints, Numbers
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, submatrix
 from pymc_dpp.linalg.structured import Structured
 
 _ROUNDING = 1e-13
@@ -38,7 +38,7 @@ def flipped(kernel: Structured, items: Ints) -> Kernel:
 
 def conditioned(kernel: Structured, include: Ints, exclude: Ints) -> Kernel:
     matrix, known = dense(kernel), np.append(include, exclude)
-    event = matrix[known[:, None], known] - np.diag(np.isin(known, exclude))
+    event = submatrix(matrix, known) - np.diag(np.isin(known, exclude))
     if len(known) and np.linalg.svd(event, compute_uv=False)[-1] < _ROUNDING:
         raise ValueError("`include` and `exclude` have probability zero.")
     matrix -= matrix[:, known] @ np.linalg.solve(event, matrix[known])

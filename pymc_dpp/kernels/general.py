@@ -3,7 +3,15 @@
 import numpy as np
 
 from pymc_dpp.kernels.base import Kernel
-from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Numbers, log_or_minus_inf, row_blocks
+from pymc_dpp.linalg.arrays import (
+    EPS,
+    Floats,
+    Ints,
+    Numbers,
+    log_or_minus_inf,
+    row_blocks,
+    submatrix,
+)
 from pymc_dpp.linalg.structured import Structured
 
 _MOST_ENUMERATED = 16
@@ -38,7 +46,7 @@ class General(Kernel):
         return self.matrix.copy()
 
     def block(self, items: Ints) -> Numbers:
-        return self.balanced[items[:, None], items]
+        return submatrix(self.balanced, items)
 
     def require_likelihood(self, name: str) -> None:
         """All principal minors must be non-negative."""

@@ -6,9 +6,13 @@ the function sets when it raises, and whatever else the function reads.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from pymc_dpp.linalg.arrays import Ints
+from pymc_dpp.linalg.jit import compiled, inner
 
 FAILED = 1
 """The position of the flag."""
@@ -24,3 +28,16 @@ def call_table(typing_context: Any, table: Any) -> Any:
         return builder.call(builder.inttoptr(builder.load(data), kind.as_pointer()), [data, data])
 
     return types.float64(table), generate
+
+
+@compiled
+def log_rest(table: Ints) -> float:
+    """The model's other terms, which read the very array that the moves write to."""
+    total = call_table(table) if len(table) else 0.0
+    return total if total < np.inf else -np.inf  # as in PyMC, NaN is a rejection
+
+
+@inner
+def has_failed(table: Ints) -> bool:
+    """If so, that array must stay as it is, for Python to replay the error."""
+    return len(table) > 0 and table[FAILED] != 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
+from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, submatrix
 from pymc_dpp.linalg.jit import compiled, inner
 
 _IMPOSSIBLE = 1e-12
@@ -20,7 +20,7 @@ class ChainRule(NamedTuple):
     def block(self, items: Ints) -> Numbers:
         """The whole kernel, with `items` first."""
         order = np.append(items, np.setdiff1d(np.arange(len(self.marginal)), items))
-        return self.marginal[order[:, None], order].astype(np.complex128)
+        return submatrix(self.marginal, order).astype(np.complex128)
 
     def log_minors(self, subsets: Subsets) -> Floats:
         return _log_probabilities(self.marginal.astype(np.complex128), *subsets)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Subsets
+from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Subsets, submatrix
 from pymc_dpp.linalg.jit import compiled, inner
 
 
@@ -29,7 +29,7 @@ class UnitMatrix(NamedTuple):
             rows = self.values[items]
             block = rows @ rows.T
         else:
-            block = self.values[items[:, None], items]
+            block = submatrix(self.values, items)
         np.fill_diagonal(block, 1.0)
         return block
 

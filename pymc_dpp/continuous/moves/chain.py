@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pymc_dpp.continuous.moves.gas import log_prior, log_rest
+from pymc_dpp.continuous.moves.gas import log_prior
 from pymc_dpp.continuous.moves.metropolis import jump, nudge, slide, start_stream
 from pymc_dpp.continuous.moves.priors import Prior
 from pymc_dpp.continuous.moves.tuning import Tuner
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints
-from pymc_dpp.linalg.callback import FAILED
+from pymc_dpp.linalg.callback import FAILED, log_rest
 from pymc_dpp.linalg.gaps import separate
 from pymc_dpp.linalg.stream import new_stream
 

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.callback import FAILED, call_table
+from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.gaps import log_distances, log_gaps
 from pymc_dpp.linalg.jit import compiled, inner
 
@@ -55,18 +54,3 @@ def log_prior_ratio(gas: Gas, points: Floats, i: int, place: float) -> float:
     gaps = log_distances(before, place) + log_distances(after, place)
     gaps -= log_distances(before, old) + log_distances(after, old)
     return gas.beta * gaps + log_weight(gas, place) - log_weight(gas, old)
-
-
-@compiled
-def log_rest(callback: Ints) -> float:
-    """The model's other terms, which read the very array that the moves write to."""
-    if not len(callback):
-        return 0.0
-    value = call_table(callback)
-    return value if value < np.inf else -np.inf  # as in PyMC, NaN is a rejection
-
-
-@inner
-def has_failed(callback: Ints) -> bool:
-    """If so, the points must stay as they are, for Python to replay the error."""
-    return len(callback) > 0 and callback[FAILED] != 0

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pymc_dpp.continuous.moves.gas import Gas, has_failed, log_prior, log_prior_ratio, log_rest
+from pymc_dpp.continuous.moves.gas import Gas, log_prior, log_prior_ratio
 from pymc_dpp.linalg.arrays import Floats, Ints
+from pymc_dpp.linalg.callback import has_failed, log_rest
 from pymc_dpp.linalg.jit import compiled, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform, warm_up
 

@@ -8,16 +8,8 @@ from pymc_dpp.finite.moves.posterior import Callback, Posterior
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
-from pymc_dpp.linalg.callback import FAILED, call_table
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.callback import FAILED, log_rest
 from pymc_dpp.linalg.stream import Stream, new_stream
-
-
-@compiled
-def log_rest(table: Ints) -> float:
-    """The rest of the model, at the indicators as they stand. As in PyMC, NaN is a rejection."""
-    total = call_table(table) if len(table) else 0.0
-    return total if total < np.inf else -np.inf
 
 
 class BasisChain(Posterior):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_dpp.finite.graph import Arcs
-from pymc_dpp.finite.moves.bases import BasisChain, log_rest
+from pymc_dpp.finite.moves.bases import BasisChain
 from pymc_dpp.finite.trees import FrozenSpanningTree
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.callback import FAILED
+from pymc_dpp.linalg.callback import has_failed, log_rest
 from pymc_dpp.linalg.jit import compiled, inner, routine
 from pymc_dpp.linalg.stream import Stream, below, locate, uniform, warm_up
 
@@ -132,7 +132,7 @@ def _run(
                     break
             if count and len(table):
                 proposed = log_rest(table)
-                if table[FAILED]:
+                if has_failed(table):
                     return acceptance
                 if uniform(stream) < np.exp(proposed - rest):
                     rest = proposed

@@ -6,13 +6,13 @@ point in the tile and the direction are drawn afresh for each move, so the state
 
 import numpy as np
 
-from pymc_dpp.finite.moves.bases import BasisChain, log_rest
+from pymc_dpp.finite.moves.bases import BasisChain
 from pymc_dpp.finite.moves.chord import Chord, choose_tile, make_chord, zeros
 from pymc_dpp.finite.moves.posterior import Callback
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.trees import FrozenSpanningTree
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.callback import FAILED
+from pymc_dpp.linalg.callback import has_failed, log_rest
 from pymc_dpp.linalg.jit import compiled, inner
 from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.minors import UnitMatrix
@@ -69,7 +69,7 @@ def _run(
             if not _remark(marks, pool, basis, chord.chosen):
                 continue
             proposed = log_rest(table)
-            if len(table) and table[FAILED]:
+            if has_failed(table):
                 return acceptance
             if uniform(stream) < np.exp(proposed - rest) and factorise(
                 chord.units, chord.chosen, spare, chord.heading, chord.speeds

@@ -1,0 +1,26 @@
+"""Checks of the keywords that every distribution takes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pymc_dpp.kernels.inputs import is_symbolic
+from pymc_dpp.ops.graphs import evaluate, is_fixed
+
+_OPTIONS = ("shape", "size", "rng", "return_next_rng")
+
+
+def require_known(distribution: type, arguments: Iterable[str], options: dict[str, Any]) -> None:
+    if unknown := options.keys() - set(_OPTIONS):
+        raise TypeError(
+            f"{distribution.__name__} has no argument {min(unknown)!r}. It takes "
+            f"{', '.join(arguments)}, shape and size, and in a model dims and observed."
+        )
+
+
+def observed_values(observed: Any) -> Any:
+    """What `pm.Data` holds now, or the user's own array."""
+    if not is_symbolic(observed):
+        return observed
+    if not is_fixed(observed):
+        raise TypeError("`observed` must be an array or `pm.Data`.")
+    return evaluate(observed)
