@@ -6,7 +6,6 @@ The first four fifths of the rows are for training, and the rest are held out.
 """
 
 import argparse
-import csv
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from matplotlib.figure import Figure
+from tables import add_table_options, read_table
 
 import pymc_dpp as dpp
 
@@ -30,55 +30,6 @@ class Fit:
     worst_r_hat: float
     error: float
     seconds: float
-
-
-def read_table(options: argparse.Namespace) -> tuple[pd.DataFrame, pd.Series]:
-    """Cells are read as text first, so that a fault can be named and labels stay as written."""
-    cells = pd.read_csv(
-        options.csv,
-        sep=options.separator,
-        engine="python",
-        header=None,
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skiprows=options.skip_rows,
-        encoding=options.encoding,
-    )
-    cells = cells.fillna("").map(str.strip)
-    cells.index += 1 + options.skip_rows
-    cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
-    if len(cells) < 6:
-        raise ValueError("The table needs a header and at least five rows.")
-    table = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
-    for name in [options.target, *options.drop]:
-        if name not in table:
-            raise ValueError(
-                f"There is no column {name!r}. The header reads {list(table.columns)[:8]}. "
-                "See --separator and --skip-rows."
-            )
-    table = table.drop(columns=options.drop)
-    if "" in table:
-        raise ValueError("A column has no name. Name it, or leave it out with --drop ''.")
-    if table.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
-    numbers = table.apply(as_numbers, decimal=options.decimal)
-    if options.shuffle:
-        numbers = numbers.sample(frac=1, random_state=options.seed)
-    return numbers.drop(columns=options.target), numbers[options.target]
-
-
-def as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
-    # Swapping the two marks makes the wrong one an error, never a thousands separator.
-    text = cells if decimal == "." else cells.str.translate(str.maketrans(".,", ",."))
-    numbers = pd.to_numeric(text.str.lower().replace({"true": "1", "false": "0"}), errors="coerce")
-    if not (finite := np.isfinite(numbers.astype(float))).all():
-        line = finite.idxmin()
-        raise ValueError(
-            f"Line {line}, column {cells.name!r}: {cells[line]!r} is not a number. Correct it, "
-            "leave the column out with --drop, or see --decimal."
-        )
-    return numbers
 
 
 def fit(X: pd.DataFrame, y: pd.Series, repulsion: float, options: argparse.Namespace) -> Fit:
@@ -144,15 +95,9 @@ def draw(fits: dict[str, Fit], target: str, path: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("csv", nargs="?", type=Path)
-    parser.add_argument("target", nargs="?")
-    parser.add_argument("--drop", nargs="+", default=[], help="columns that are not predictors")
+    add_table_options(parser)
     parser.add_argument("--expected-size", type=float, help="of the prior (default: up to 5)")
     parser.add_argument("--shuffle", action="store_true", help="hold out random rows")
-    parser.add_argument("--separator", help="read from the header by default")
-    parser.add_argument("--decimal", default=".", choices=[".", ","])
-    parser.add_argument("--skip-rows", type=int, default=0, help="lines above the header")
-    parser.add_argument("--encoding", default="utf-8-sig")
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("inclusion.png"))
@@ -166,9 +111,10 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--output must be a new picture in a folder that exists")
     try:
         X, y = read_table(options)
+        if options.shuffle:
+            X = X.sample(frac=1, random_state=options.seed)
+            y = y.loc[X.index]
         fits = {name: fit(X, y, repulsion, options) for name, repulsion in PRIORS.items()}
-    except (UnicodeError, csv.Error, pd.errors.ParserError) as error:
-        parser.exit(1, f"{options.csv}: {error}\nSee --encoding, --separator and --skip-rows.\n")
     except (OSError, ValueError) as error:
         parser.exit(1, f"{options.csv}: {error}\n")
     report(fits)
