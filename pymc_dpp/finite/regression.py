@@ -75,6 +75,13 @@ class Regression:
         freedom = design.n_rows - 1
         return Term(G_PRIOR, design.gram, freedom, log_weights, self.correlations, 1 / g, freedom)
 
+    def log_evidence(self, g: float, subsets: Subsets) -> Floats:
+        """Against the empty model. The columns of each subset must be independent."""
+        variates = np.ones(len(subsets.sizes)), np.zeros(len(subsets.items))
+        gram, freedom = self.design.gram, self.design.n_rows - 1
+        misfit, _ = _unit_draws(*gram[:2], self.correlations, g / (1 + g), *subsets, *variates)
+        return -freedom * np.log(misfit) - subsets.sizes * np.log1p(g) / 2
+
     def parameters(
         self, g: float, subsets: Subsets, chi_squares: Floats, offsets: Floats, normals: Floats
     ) -> Parameters:

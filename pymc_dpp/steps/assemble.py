@@ -8,6 +8,7 @@ from pymc_dpp.finite.ensembles import FrozenKDPP
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.steps.block import SubsetBlock
 from pymc_dpp.steps.chains import MakeChain, local_chain
+from pymc_dpp.steps.conditional import Conditional
 from pymc_dpp.steps.dependants import Dependants
 from pymc_dpp.steps.fixed_block import FixedSubsetBlock
 from pymc_dpp.steps.regression import RegressionDependants, regressions_in
@@ -44,11 +45,11 @@ def assemble(
             )
     blocks: list[SubsetBlock | FixedSubsetBlock] = []
     for subset in dict.fromkeys(map(subset_of, variables)):
-        dependants = _dependants_of(model, subset)
+        dependants = dependants_of(model, subset)
         if not depends_on(subset, model.free_RVs) or subset in model.observed_RVs:
             blocks.append(FixedSubsetBlock(model, subset, dependants))
         else:
-            blocks.append(SubsetBlock(model, subset, dependants, moves, make_chain))
+            blocks.append(SubsetBlock(Conditional(model, subset, dependants, make_chain), moves))
         moved = {model.rvs_to_values[variable].name for variable in blocks[-1].variables}
         if any(moved.intersection(dependant.names) for dependant in dependants):
             raise NotImplementedError(
@@ -58,7 +59,7 @@ def assemble(
     return blocks
 
 
-def _dependants_of(model: Any, subset: Any) -> list[Dependants]:
+def dependants_of(model: Any, subset: Any) -> list[Dependants]:
     slabs: list[SlabDependants] = []
     for variable in model.free_RVs:
         if isinstance(variable.owner.op, SlabRV) and subset_of(variable) is subset:

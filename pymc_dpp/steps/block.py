@@ -1,24 +1,18 @@
 """A subset variable with all that hangs on it, as one block of a Gibbs sampler."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.blocking import PointType
 from pymc.exceptions import SamplingError
 
-from pymc_dpp.finite.moves.posterior import Posterior
 from pymc_dpp.finite.moves.search import candidates
 from pymc_dpp.finite.moves.tuning import Effort, Tuner
 from pymc_dpp.linalg.arrays import Numbers, Subsets
-from pymc_dpp.ops.native import NativeCallback, NativeFunction
-from pymc_dpp.steps.chains import MakeChain, effort_for
+from pymc_dpp.steps.chains import effort_for
+from pymc_dpp.steps.conditional import Conditional, Row
 from pymc_dpp.steps.correction import Correction
-from pymc_dpp.steps.dependants import Dependants, accounted_by, draw_one, variables_of
-from pymc_dpp.steps.random_size import free_size, with_size_of
-from pymc_dpp.steps.reader import Reader, as_list
-from pymc_dpp.steps.terms import depends_on, parameters_of, terms_on
+from pymc_dpp.steps.dependants import draw_one
 
 # Where other steps take turns, a draw costs more than a few hundred moves do anyway. Slow mixing
 # is then more likely their doing, and thousands of moves would not cure it.
@@ -30,61 +24,35 @@ _LEAST_UNDER_TERMS = 8e3
 type Draw = tuple[dict[str, Numbers], float, int, int]
 """New values by name, the share of moves accepted, the size, and the number of moves."""
 
-type Row = tuple[int, ...]
-"""The index of one subset in a batch."""
-
 
 class ImpossibleStart(SamplingError, ValueError):
     """A chain would begin where the model has probability zero."""
 
 
 class SubsetBlock:
-    def __init__(
-        self,
-        model: Any,
-        subset: Any,
-        dependants: Sequence[Dependants],
-        moves: int | None,
-        make_chain: MakeChain,
-    ) -> None:
-        value = model.rvs_to_values[subset]
-        self.name, self._law, self._moves = value.name, subset.owner.op.law, moves
-        self._dependants, self._make_chain = dependants, make_chain
-        self._read_prior = Reader(parameters_of(model, subset), as_list)
-        own, size = variables_of(dependants), free_size(model, subset)
-        self.variables = [subset, *own] if size is None else [subset, size, *own]
-        terms = terms_on(model, self.variables, but=[subset, *accounted_by(dependants)])
-        self._size_name = None if size is None else model.rvs_to_values[size].name
-        if size is not None:
-            terms = with_size_of(terms, model.rvs_to_values[size], value)
-        own_values = [model.rvs_to_values[variable] for variable in own]
-        outer = [term for term in terms if depends_on(term, own_values)]
-        inner = [term for term in terms if term not in outer]
-        self._native = NativeFunction(pt.add(0.0, *inner), value) if inner else None
-        self._read_inputs = Reader(self._native.inputs if self._native else [], as_list)
-        exact = all(dependant.exact for dependant in dependants)
-        self._correction = Correction(self.name, dependants, outer) if outer or not exact else None
-        reads = self._read_prior.names + self._read_inputs.names
-        reads += [name for dependant in dependants for name in dependant.names]
-        self._alone = not reads and self._correction is None and subset.ndim == 1
+    def __init__(self, conditional: Conditional, moves: int | None) -> None:
+        self._given, self._moves = conditional, moves
+        self.name, self.variables = conditional.name, conditional.variables
+        self._dependants = conditional.dependants
+        self._correction = None
+        if not conditional.is_exact:
+            self._correction = Correction(self.name, self._dependants, conditional.outer_terms)
+        self._alone = conditional.is_exact and not conditional.reads and self.variables[0].ndim == 1
         self.reset(tune=0)
 
     def reset(self, tune: int) -> None:
-        self._read_prior.reset()
-        self._read_inputs.reset()
+        self._given.reset(tune)
         if self._correction is not None:
             self._correction.reset()
-        for dependant in self._dependants:
-            dependant.reset(tune)
         self._tune = tune
         self._tuners: dict[Row, Tuner] = {}
-        self._posteriors: dict[Row, Posterior] = {}
         self._ahead: list[Draw] = []
         self._last = b""
 
     def advance(self, rng: np.random.Generator, point: PointType) -> Draw:
         if not self._tuners:
             point = self._begin(rng, point)
+            self.start = point[self.name].copy()
         if not self._alone:
             return self._in_turn(rng, point)
         # Nothing else bears on this block, so one compiled call can make many draws ahead.
@@ -94,23 +62,8 @@ class SubsetBlock:
         self._last = draw[0][self.name].tobytes()
         return draw
 
-    def _posterior(self, point: PointType, row: Row, trust: float = 1.0) -> Posterior:
-        """Its Gram matrices are kept for as long as the prior and the evidence stand still."""
-        prior = self._law.process(self._read_prior(point), row)
-        evidence = [dependant.evidence(point, trust) for dependant in self._dependants]
-        callback = None
-        if self._native is not None:
-            callback = NativeCallback(self._native, point[self.name], row, self._read_inputs(point))
-        last = self._posteriors.get(row)
-        if last is not None and last.is_made_of(prior, evidence):
-            last.rebind(callback)
-        else:
-            any_size = self._size_name is not None
-            self._posteriors[row] = self._make_chain(prior, evidence, callback, any_size)
-        return self._posteriors[row]
-
     def _many(self, rng: np.random.Generator, point: PointType) -> list[Draw]:
-        posterior, tuner = self._posterior(point, ()), self._tuners[()]
+        posterior, tuner = self._given.chain(point), self._tuners[()]
         plan, looks, n_items = tuner.plan, tuner.looks_per_draw, len(point[self.name])
         work = looks * plan.moves * plan.cost
         count = min(tuner.room or 256, 1 + 2**17 // n_items, 1 + int(3e7 / work))
@@ -133,7 +86,7 @@ class SubsetBlock:
         acceptance, moves = 0.0, 0
         for row, tuner in self._tuners.items():
             trust = self._correction.trust(rng) if self._correction else 1.0
-            posterior, plan = self._posterior(point, row, trust), tuner.plan
+            posterior, plan = self._given.chain(point, row, trust), tuner.plan
             members = np.flatnonzero(indicators[row])
             if self._correction is None:
                 (members, _), [share] = posterior.run(rng, members, plan, 1, plan.moves)
@@ -147,8 +100,8 @@ class SubsetBlock:
             tuner.record(Subsets.single(members), 1)
             acceptance, moves = acceptance + share / len(self._tuners), moves + plan.moves
         size = indicators.sum()
-        if self._size_name is not None:
-            point[self._size_name] = np.asarray(size)
+        if self._given.size_name is not None:
+            point[self._given.size_name] = np.asarray(size)
         for dependant in self._dependants:
             dependant.learn(point)
         return point, acceptance, int(size), moves
@@ -160,11 +113,11 @@ class SubsetBlock:
         if not np.isin(indicators, (0, 1)).all():
             raise ImpossibleStart(f"The `initvals` of `{self.name}` must hold 0s and 1s.")
         starts = {row: np.flatnonzero(indicators[row]) for row in np.ndindex(indicators.shape[:-1])}
-        chains = {row: self._posterior(point, row) for row in starts}
+        chains = {row: self._given.chain(point, row) for row in starts}
         effort = _SHARED
         if self._alone:
             effort = _ALONE_WITH_EVIDENCE if self._dependants else _ALONE
-        if self._native is not None:
+        if self._given.native is not None:
             effort = effort._replace(least=_LEAST_UNDER_TERMS)
         for row, chain in chains.items():
             inclusion = chain.prior.rough_inclusion()
@@ -172,18 +125,18 @@ class SubsetBlock:
             self._tuners[row] = Tuner(inclusion, self._tune, self._moves, budget)
 
         def allowed(subsets: dict[Row, Any]) -> bool:
-            return all(self._posterior(point, row).allows(subsets[row]) for row in subsets)
+            return all(self._given.chain(point, row).allows(subsets[row]) for row in subsets)
 
         if allowed(starts):
             self._require_zeros_outside(point)
             if self._correction is None or self._correction.log_terms(point) > -np.inf:
                 return point
-        elif not all(map(self._law.start.was_offered, starts.values())):
+        elif not all(map(self._given.law.start.was_offered, starts.values())):
             raise ImpossibleStart(
                 f"The `initvals` of `{self.name}` have probability zero in this model. Check its "
                 "size, `include` and `exclude`, any Potentials, and for dependent items."
             )
-        streams = [candidates(self._posteriors[row], rng, 20_000) for row in starts]
+        streams = [candidates(chains[row], rng, 20_000) for row in starts]
         for trial in zip(*streams, strict=True):
             rows = Subsets.from_list(list(trial)).to_indicators(indicators.shape[-1])
             indicators[...] = rows.reshape(indicators.shape)

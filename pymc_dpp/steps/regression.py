@@ -83,6 +83,10 @@ class RegressionDependants(Dependants):
         self._freedom = term.power
         return term
 
+    def log_evidence(self, subsets: Subsets) -> Floats:
+        """At the point that `evidence` last read."""
+        return self._regression.log_evidence(self._g, subsets)
+
     def _values(self, parameters: Parameters) -> dict[str, Numbers]:
         sigma = np.log(parameters.sigma) if self._logged else parameters.sigma
         return dict(zip(self._keys, (sigma, *parameters[1:]), strict=True))

@@ -11,6 +11,10 @@ from rich.table import Column
 
 from pymc_dpp.steps.assemble import assemble, has_fixed_size, subset_of
 from pymc_dpp.steps.base import BlockStep
+from pymc_dpp.steps.block import SubsetBlock
+
+FROM_START = "_from_start"
+"""Ends the name of a subset's own statistic: the number of items that differ from its start."""
 
 
 class SubsetStep(BlockStep):
@@ -30,6 +34,12 @@ class SubsetStep(BlockStep):
         "subset_size": (np.int64, []),
         "subset_moves": (np.int64, []),
     }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._free = {b.name + FROM_START: b for b in self._blocks if isinstance(b, SubsetBlock)}
+        self.stats_dtypes_shapes.update(dict.fromkeys(self._free, (np.int64, [])))  # its own copy
+        self.stats_dtypes[0].update(dict.fromkeys(self._free, np.int64))
 
     @classmethod
     def takes(cls, variable: Any) -> bool:
@@ -56,7 +66,10 @@ class SubsetStep(BlockStep):
             point = point | values
             acceptance, size, moves = acceptance + share * tried, size + members, moves + tried
         share = acceptance / moves if moves else 0.0
-        return point, [{"subset_acceptance": share, "subset_size": size, "subset_moves": moves}]
+        stats = {"subset_acceptance": share, "subset_size": size, "subset_moves": moves}
+        for key, block in self._free.items():
+            stats[key] = int(np.count_nonzero(point[block.name] != block.start))
+        return point, [stats]
 
     @staticmethod
     def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, Any]]:
