@@ -10,11 +10,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-from matplotlib.figure import Figure
+import xarray as xr
 from tables import add_table_options, read_table
 
 import pymc_dpp as dpp
@@ -25,9 +24,7 @@ PRIORS = {"repulsive": 1.0, "independent": 0.0}
 
 @dataclass
 class Fit:
-    inclusion: pd.Series
-    least_ess: float
-    worst_r_hat: float
+    idata: xr.DataTree
     error: float
     seconds: float
 
@@ -40,57 +37,40 @@ def fit(X: pd.DataFrame, y: pd.Series, repulsion: float, options: argparse.Names
         kernel = dpp.kernels.correlation(train, repulsion)
         selected = dpp.LEnsemble("selected", kernel, expected_size=size, dims="predictor")
         dpp.LinearRegression("y", train, selected, observed=y.iloc[:n_train])
-        posterior = pm.sample(
-            options.draws, chains=4, random_seed=options.seed, compute_convergence_checks=False
-        ).posterior
+        idata = pm.sample(options.draws, chains=4, random_seed=options.seed)
     seconds = time.perf_counter() - started
-
-    means = posterior.dataset.mean(("chain", "draw"))
+    means = idata.posterior.dataset.mean(("chain", "draw"))
     predicted = means["y_intercept"].item() + X.iloc[n_train:] @ means["y_coefficients"].values
-    # Predictors that are nearly always in, or out, have no meaningful ESS.
-    moving = (means["selected"] > 0.005) & (means["selected"] < 0.995)
-    watched = [*np.moveaxis(posterior["selected"].values[..., moving.values], -1, 0)]
-    watched.append(posterior["y_sigma"].values)
-    return Fit(
-        inclusion=means["selected"].to_series(),
-        least_ess=min(float(az.ess(draws, method="mean")) for draws in watched),
-        worst_r_hat=max(float(az.rhat(draws, method="split")) for draws in watched),
-        error=float(np.sqrt(np.mean((predicted - y.iloc[n_train:]) ** 2))),
-        seconds=seconds,
-    )
+    return Fit(idata, float(np.sqrt(np.mean((predicted - y.iloc[n_train:]) ** 2))), seconds)
 
 
 def report(fits: dict[str, Fit]) -> None:
+    rows = []
     for name, result in fits.items():
-        count = max(round(result.inclusion.sum()), 1)
-        print(f"\nThe {count} most probable predictors under the {name} prior:")
-        for label, probability in result.inclusion.nlargest(count).items():
-            print(f"  {probability:.2f}  {label}")
-    print("\nprior        mean size  least ESS  worst R-hat  converged  held-out RMSE  seconds")
-    for name, result in fits.items():
-        converged = "yes" if result.least_ess >= 400 and result.worst_r_hat <= 1.01 else "NO"
-        print(
-            f"{name:<12} {result.inclusion.sum():9.1f} {result.least_ess:10.0f} "
-            f"{result.worst_r_hat:12.3f} {converged:>10} {result.error:14.4g} {result.seconds:8.1f}"
+        table = dpp.summary(result.idata)
+        size = table["inclusion"].sum()
+        print(f"\nThe most probable predictors under the {name} prior:")
+        print(table.head(max(round(size), 1)).to_string(float_format="{:.4g}".format))
+        converged = "NO" if dpp.diagnose(result.idata) else "yes"
+        rows.append(
+            f"{name:<12} {size:9.1f} {converged:>10} {result.error:14.4g} {result.seconds:8.1f}"
         )
-    print(
-        f"\nThe {min(fits, key=lambda name: fits[name].error)} prior has the lower held-out error."
+    print("\nprior        mean size  converged  held-out RMSE  seconds", *rows, sep="\n")
+    best = min(fits, key=lambda name: fits[name].error)
+    print(f"\nThe {best} prior has the lower held-out error.")
+
+
+def draw(fits: dict[str, Fit], output: Path) -> list[Path]:
+    both = xr.Dataset(
+        {
+            f"{name} prior: held-out RMSE {result.error:.3g}": result.idata.posterior["selected"]
+            for name, result in fits.items()
+        }
     )
-
-
-def draw(fits: dict[str, Fit], target: str, path: Path) -> None:
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
-    panels = figure.subplots(len(fits), sharex=True, sharey=True)
-    for panel, (name, result), colour in zip(panels, fits.items(), ("C0", "C1"), strict=True):
-        count = len(result.inclusion)
-        panel.vlines(range(count), 0, result.inclusion, colour, lw=np.clip(400 / count, 1, 20))
-        panel.set(ylim=(0, 1), ylabel="P(selected)")
-        panel.set_title(f"{name} prior: held-out RMSE {result.error:.3g}", loc="left", size=10)
-    ticks = range(0, count, -(-count // 25))
-    labels = result.inclusion.index[ticks]
-    panels[-1].set_xticks(ticks, labels, rotation=45, ha="right", parse_math=False)
-    figure.suptitle(f"Predictors of {target}", parse_math=False)
-    figure.savefig(path, dpi=110)
+    pairs = output.with_stem(f"{output.stem}_pairs")
+    dpp.plot_inclusion(both, backend="matplotlib").savefig(output)
+    dpp.plot_co_inclusion(both, backend="matplotlib", col_wrap=2).savefig(pairs)
+    return [output, pairs]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -118,8 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         parser.exit(1, f"{options.csv}: {error}\n")
     report(fits)
-    draw(fits, options.target, options.output)
-    print(f"Saved {options.output}")
+    print("Saved {} and {}".format(*draw(fits, options.output)))
 
 
 if __name__ == "__main__":

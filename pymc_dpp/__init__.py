@@ -15,12 +15,26 @@ from pymc_dpp.distributions.slab import SpikeAndSlab
 from pymc_dpp.distributions.subsets import DPP, KDPP, ExtendedLEnsemble, LEnsemble, ProjectionDPP
 from pymc_dpp.distributions.trees import SpanningTree
 from pymc_dpp.finite.items import to_indicators
+from pymc_dpp.plots.inclusion import plot_inclusion
+from pymc_dpp.plots.kernel import plot_kernel
+from pymc_dpp.plots.pairs import plot_co_inclusion
+from pymc_dpp.plots.points import plot_points
+from pymc_dpp.plots.size import plot_size
+from pymc_dpp.plots.spectrum import plot_spectrum
+from pymc_dpp.plots.top_subsets import plot_top_subsets
+from pymc_dpp.plots.trace import plot_subset_trace
+from pymc_dpp.stats import after_sampling
+from pymc_dpp.stats.diagnose import diagnose
+from pymc_dpp.stats.exact import exact_posterior
+from pymc_dpp.stats.subsets import co_inclusion, median_subset, top_subsets
+from pymc_dpp.stats.summary import group_inclusion, summary
 from pymc_dpp.steps import assignment
 from pymc_dpp.steps.subset_steps import AddDeleteSwap, BasisExchange
 from pymc_dpp.steps.tridiagonal_gibbs import TridiagonalGibbs
 from pymc_dpp.steps.zonotope import ZonotopeHitAndRun
 
 assignment.install()
+after_sampling.install()
 
 __all__ = [
     "DPP",
@@ -41,7 +55,22 @@ __all__ = [
     "SpikeAndSlab",
     "TridiagonalGibbs",
     "ZonotopeHitAndRun",
+    "co_inclusion",
+    "diagnose",
+    "exact_posterior",
+    "group_inclusion",
     "kernels",
     "limits",
+    "median_subset",
+    "plot_co_inclusion",
+    "plot_inclusion",
+    "plot_kernel",
+    "plot_points",
+    "plot_size",
+    "plot_spectrum",
+    "plot_subset_trace",
+    "plot_top_subsets",
+    "summary",
     "to_indicators",
+    "top_subsets",
 ]

@@ -16,15 +16,17 @@ def test_tecator(tmp_path, capsys):
     main(["--output", str(tmp_path / "picture.png")])
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     results = [row for row in rows if row[:1] in (["repulsive"], ["independent"])]
-    assert [row[4] for row in results] == ["yes", "yes"]
-    assert all(float(row[5]) < 3.5 for row in results)  # the fat's own spread is 13
-    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+    assert [row[2] for row in results] == ["yes", "yes"]
+    assert all(float(row[3]) < 3.5 for row in results)  # the fat's own spread is 13
+    for name in ("picture.png", "picture_pairs.png"):
+        assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_table_of_the_users(table, tmp_path, capsys):
     table.to_csv(tmp_path / "table.csv", index=False, sep=";", decimal=",")
     main([str(tmp_path / "table.csv"), "y", "--shuffle", "--output", str(tmp_path / "picture.png")])
-    assert capsys.readouterr().out.count("1.00  007") == 2
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    assert rows.count(["007", "1"]) == 2
 
 
 @pytest.mark.parametrize(

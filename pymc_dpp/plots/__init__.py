@@ -1,0 +1,1 @@
+"""Pictures of subsets, kernels and points, on arviz-plots."""

@@ -1,0 +1,75 @@
+"""What ArviZ's backends lack: labels that are never read as markup, and heat maps."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import Floats
+
+_LONGEST = 28
+_DIVERGING = ["#b2182b", "#ef8a62", "#f7f7f7", "#67a9cf", "#2166ac"]  # ColorBrewer's RdBu
+_MISSING = "#cccccc"
+
+
+def shortened(label: Any) -> str:
+    """On one line. Similar labels often differ at their ends, so the middle goes."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(label)).split())
+    return text if len(text) <= _LONGEST else f"{text[:15]}…{text[16 - _LONGEST :]}"
+
+
+def plain(text: str, backend: str) -> str:
+    if backend == "matplotlib":
+        return text.replace("$", r"\$")
+    if backend == "plotly":
+        return html.escape(text, quote=False).replace("$", "&#36;")
+    if backend == "bokeh":  # a zero-width space breaks each of MathJax's delimiters
+        return text.replace("$", "$\u200b").replace("\\", "\\\u200b")
+    return text
+
+
+def heat_map(
+    values: Floats,
+    x_edges: tuple[float, float],
+    label: str,
+    target: Any,
+    backend: str,
+    **style: Any,
+) -> Any:
+    """Row i is drawn at y = -i. Signed values get a symmetric scale, on which zero is white."""
+    high = style.pop("vmax", None) or float(np.nanmax(np.abs(values), initial=0.0)) or 1.0
+    least = style.pop("vmin", float(np.nanmin(values, initial=high)))
+    low, colours = (-high, _DIVERGING) if least < 0 else (least * (least < high), _DIVERGING[2:])
+    (left, right), (rows, columns) = x_edges, values.shape
+    if backend == "matplotlib":
+        from matplotlib.colors import LinearSegmentedColormap
+
+        scale = LinearSegmentedColormap.from_list("", colours).with_extremes(bad=_MISSING)
+        style = {"cmap": scale, "aspect": "auto", "interpolation": "nearest"} | style
+        extent = left, right, 0.5 - rows, 0.5
+        image = target.imshow(values, vmin=low, vmax=high, extent=extent, **style)
+        target.figure.colorbar(image, ax=target, label=label, shrink=0.8)
+        target.grid(False)
+    elif backend == "plotly":
+        from plotly.graph_objects import Heatmap  # type: ignore
+
+        width, span = (right - left) / columns, target.figure.get_subplot(target.row, target.col)
+        place = {"x": span.xaxis.domain[1] + 0.01, "y": np.mean(span.yaxis.domain)}
+        bar = place | {"len": np.ptp(span.yaxis.domain), "title": {"text": label, "side": "right"}}
+        style = {"colorscale": colours, "zmin": low, "zmax": high, "colorbar": bar} | style
+        image = Heatmap(z=values, x0=left + width / 2, dx=width, y0=0, dy=-1, **style)
+        target.add_trace(image)
+    elif backend == "bokeh":
+        from bokeh.models import LinearColorMapper
+        from bokeh.palettes import interp_palette
+
+        palette = interp_palette(tuple(colours), 255)
+        mapper = LinearColorMapper(palette=palette, low=low, high=high, nan_color=_MISSING)
+        place = {"x": left, "y": 0.5 - rows, "dw": right - left, "dh": rows}
+        image = target.image([values[::-1]], **place, **{"color_mapper": mapper} | style)
+        target.add_layout(image.construct_color_bar(title=label), "right")
+        target.grid.visible = False
+    else:
+        image = {"function": "heat_map", "values": values, "label": label, **style}
+        target.append(image)
+    return image

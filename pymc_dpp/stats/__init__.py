@@ -1,0 +1,1 @@
+"""Summaries and convergence checks for subsets."""

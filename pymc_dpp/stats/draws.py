@@ -1,0 +1,124 @@
+"""Draws of one subset, held sparsely."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from arviz_stats.base import array_stats
+
+from pymc_dpp.continuous.ensemble import as_count
+from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
+from pymc_dpp.stats.arguments import named_items
+
+FEWEST_DRAWS = 4
+"""That ArviZ needs in a chain for ESS and R-hat."""
+
+
+@dataclass(eq=False, repr=False)
+class SubsetDraws:
+    """Subsets with probabilities: the draws of some chains, or every subset of an exact law."""
+
+    name: str
+    items: pd.Index
+    members: Any
+    """Sparse indicators with a row per draw, chain after chain."""
+    chains: pd.Index = field(default_factory=lambda: pd.RangeIndex(1))
+    probabilities: Floats | None = None
+    """Of each row, if the law is exact."""
+    coefficients: dict[str, Any] = field(default_factory=dict)
+    """The variables that are 0 outside the subset, laid out as `members` is."""
+    variable: str = ""
+    selection: dict[str, Any] = field(default_factory=dict)
+    """Its place in a batch."""
+    is_whole: bool = True
+    """False if `coords` left out some items."""
+
+    def __repr__(self) -> str:
+        return f"{self.members.shape[0]:,} subsets of `{self.name}`, with\n{self.inclusion!r}"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Chains, and draws in each."""
+        return len(self.chains), self.members.shape[0] // len(self.chains)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.members.indptr).astype(np.int64)
+
+    @cached_property
+    def inclusion(self) -> pd.Series:
+        """P(i ∈ S) for each item i."""
+        return pd.Series(self.mean(self.members).clip(max=1.0), self.items, name="inclusion")
+
+    @property
+    def size_probabilities(self) -> pd.Series:
+        """P(|S| = k) for k from 0 to M."""
+        totals = np.bincount(self.sizes, self.probabilities, len(self.items) + 1)
+        return pd.Series(totals / totals.sum(), name="probability").rename_axis("size")
+
+    def mean(self, rows: Any) -> Any:
+        """Over the draws. Counts are divided last, so that "always" is exactly 1."""
+        if self.probabilities is None:
+            return np.ones(rows.shape[0]) @ rows / rows.shape[0]
+        return self.probabilities @ rows
+
+    @cached_property
+    def chain_inclusion(self) -> Floats:
+        """One row per chain."""
+        chains, draws = self.shape
+        by_chain = scipy.sparse.kron(scipy.sparse.eye_array(chains), np.ones((1, draws)), "csr")
+        return (by_chain @ self.members).toarray() / draws
+
+    def events(self, items: pd.Index, happened: Any) -> "SubsetDraws":
+        """The same draws, with other events in the place of the items."""
+        return replace(self, items=items, members=happened, coefficients={})
+
+    def pick(self, items: Any, top: int | None) -> Ints:
+        """The named items, or else the `top` most probable, in the model's order."""
+        if items is not None:
+            return named_items(items, "items", len(self.items), self.items)
+        ranked = np.argsort(-self.inclusion.to_numpy(), kind="stable")
+        return np.sort(ranked[: None if top is None else as_count(top, "top")])
+
+    @cached_property
+    def by_item(self) -> Any:
+        return self.members.tocsc()
+
+    def per_item(self, statistic: Callable[[Floats], Floats], positions: Ints) -> Floats:
+        """A statistic of each item's (chain, draw) indicators, which are dense a few at a time."""
+        values = np.empty(len(positions))
+        for part in row_blocks(len(positions), self.members.shape[0]):
+            series = self.by_item[:, positions[part]].T.toarray().astype(float)
+            values[part] = statistic(series.reshape(-1, *self.shape))
+        return values
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """ArviZ's MCSE, ESS and R-hat. An item that never moves has none of them."""
+        table = pd.DataFrame(np.nan, self.items, ["mcse", "ess", "r_hat"])
+        if self.probabilities is not None:
+            return table.assign(mcse=0.0)
+        inclusion = self.inclusion.to_numpy()
+        variances = inclusion * (1 - inclusion)
+        moving = np.flatnonzero(variances)
+        if self.shape[1] >= FEWEST_DRAWS:
+            table.iloc[moving, 1] = self.per_item(ess_of, moving)
+            if len(self.chains) > 1:
+                table.iloc[moving, 2] = self.per_item(r_hat_of, moving)
+            total = self.members.shape[0]
+            table["mcse"] = np.sqrt(variances * total / (total - 1) / table["ess"])
+        return table
+
+
+def ess_of(series: Floats) -> Any:
+    """On indicators this is also the bulk ESS, since their ranks are affine in them."""
+    return array_stats.ess(series, method="mean")
+
+
+def r_hat_of(series: Floats) -> Any:
+    with np.errstate(divide="ignore", invalid="ignore"):  # infinite if no chain moves
+        return array_stats.rhat(series, method="split")

@@ -1,0 +1,147 @@
+"""What can be wrong with the chains of one subset, in plain words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, rel_entr
+
+from pymc_dpp.linalg.arrays import Bools, Floats, Ints
+from pymc_dpp.stats.draws import FEWEST_DRAWS, SubsetDraws, ess_of, r_hat_of
+
+_MORE_MOVES = "Give the step more `moves` (see `subset_moves` in sample_stats), or draw more."
+_LEVEL = 1e-3
+"""The chance that chains which agree are said not to, over all items together."""
+_LEAST_GAP, _MODE_GAP = 0.02, 0.5
+_BUSY = 20
+"""Changes in a chain, beside which another chain's none is no accident."""
+
+
+class Finding(NamedTuple):
+    check: str
+    message: str
+    culprits: list[object]
+    """Items, or chains for the check "frozen"."""
+
+
+def findings(
+    draws: SubsetDraws, from_start: Ints | None, ess_threshold: float, rhat_max: float
+) -> Iterator[Finding]:
+    """`from_start` is the step's count of the items that differ from each chain's start."""
+    if draws.shape[1] < FEWEST_DRAWS:
+        yield Finding("short", f"{draws.shape[1]} draws a chain are too few to judge.", [])
+        return
+    if draws.is_whole:
+        yield from _frozen(draws, from_start)
+    if len(draws.chains) > 1:
+        yield from _disagreement(draws)
+    yield from _slow_size(draws, ess_threshold, rhat_max)
+    yield from _slow_items(draws, ess_threshold)
+    yield from _slow_coefficients(draws, ess_threshold)
+
+
+def _frozen(draws: SubsetDraws, from_start: Ints | None) -> Iterator[Finding]:
+    changed = np.diff((draws.members[1:] != draws.members[:-1]).indptr) > 0
+    changes = np.append(False, changed).reshape(draws.shape)[:, 1:].sum(axis=1)
+    still = draws.chains[changes == 0].tolist()
+    if changes.any():
+        if still and np.median(changes[changes > 0]) >= _BUSY:
+            message = f"Chains {still} never move, though the others do. {_MORE_MOVES}"
+            yield Finding("frozen", message, still)
+        return
+    # Chains that came from elsewhere and met have found a posterior with one subset in it.
+    arrived = from_start is not None and from_start.any() and not np.diff(from_start).any()
+    if changed.any() or len(still) == 1 or not arrived:
+        message = (
+            "No chain ever moves. Unless the model allows this one subset only, they are stuck. "
+            f"Leave out `initvals`, so that they start apart. {_MORE_MOVES}"
+        )
+        yield Finding("frozen", message, still)
+
+
+def _disagreement(draws: SubsetDraws) -> Iterator[Finding]:
+    """A likelihood-ratio test that chains share each item's probability, on effective counts.
+
+    R-hat cannot tell one long visit of a rare item from a second mode. Here the autocorrelation
+    within the chains turns that visit into about one effective draw.
+    """
+    shares, pooled = draws.chain_inclusion, draws.inclusion.to_numpy()
+    gaps = np.ptp(shares, axis=0)
+    suspects = np.flatnonzero(gaps >= _LEAST_GAP)
+    within = draws.per_item(lambda x: ess_of(x - x.mean(axis=-1, keepdims=True)), suspects)
+    own, common = shares[:, suspects], pooled[suspects]
+    divergence = (rel_entr(own, common) + rel_entr(1 - own, 1 - common)).mean(axis=0)
+    chances = chdtrc(len(shares) - 1, 2 * within.clip(max=np.prod(draws.shape)) * divergence)
+    culprits = suspects[chances * np.count_nonzero(gaps) < _LEVEL]
+    if not len(culprits):
+        return
+    culprits = culprits[np.argsort(-gaps[culprits], kind="stable")]
+    worst = culprits[0]
+    low, high = shares[:, worst].argmin(), shares[:, worst].argmax()
+    evidence = (
+        f"on {_listed(draws, culprits)}. The first has probability {shares[low, worst]:.2f} in "
+        f"chain {draws.chains[low]} and {shares[high, worst]:.2f} in chain {draws.chains[high]}."
+    )
+    if gaps[worst] >= _MODE_GAP:
+        check, message = "modes", (
+            f"The chains are in different modes, {evidence} Their average does not weigh the "
+            "modes rightly. Give the step far more `moves`. If near-copies are the cause, keep "
+            "one, or report `group_inclusion`."
+        )  # fmt: skip
+    else:
+        check = "disagreement"
+        message = f"The chains disagree beyond Monte Carlo error, {evidence} {_MORE_MOVES}"
+    yield Finding(check, message, draws.items[culprits].tolist())
+
+
+def _is_slow(ess: Floats, variances: Floats, threshold: float) -> Bools:
+    """A rare event needs fewer effective draws for the error that a coin has at the threshold."""
+    return np.asarray(ess < threshold * np.minimum(4 * variances, 1.0))
+
+
+def _slow_size(draws: SubsetDraws, threshold: float, rhat_max: float) -> Iterator[Finding]:
+    sizes = draws.sizes.reshape(draws.shape).astype(float)
+    variance, ess, r_hat = sizes.var(), ess_of(sizes), r_hat_of(sizes)
+    if _is_slow(ess, variance, threshold) or (variance > 0.1 and r_hat > rhat_max):
+        message = (
+            f"The size mixes slowly: its ESS is {ess:.0f} and its R-hat {r_hat:.3f}, against "
+            f"limits of {threshold:g} and {rhat_max:g}. {_MORE_MOVES}"
+        )
+        yield Finding("size", message, [])
+
+
+def _slow_items(draws: SubsetDraws, threshold: float) -> Iterator[Finding]:
+    inclusion = draws.inclusion.to_numpy()
+    variances = inclusion * (1 - inclusion)
+    # An item seen in a share p of the draws has an ESS of at least about 1 / p.
+    suspects = np.flatnonzero(4 * threshold * variances**2 > 0.5)
+    ess, variances = draws.per_item(ess_of, suspects), variances[suspects]
+    if (slow := _is_slow(ess, variances, threshold)).any():
+        errors = np.sqrt(variances / ess)[slow]
+        culprits = suspects[slow][np.argsort(-errors)]
+        message = (
+            f"Too few effective draws for {_listed(draws, culprits)}: inclusion probabilities "
+            f"have Monte Carlo errors of up to {errors.max():.3f}. {_MORE_MOVES}"
+        )
+        yield Finding("items", message, draws.items[culprits].tolist())
+
+
+def _slow_coefficients(draws: SubsetDraws, threshold: float) -> Iterator[Finding]:
+    """Given inclusion, on the items that are mostly in."""
+    likely = np.flatnonzero(draws.inclusion >= 0.5)
+    inside = draws.by_item[:, likely].T.toarray()
+    for name, values in draws.coefficients.items() if len(likely) else ():
+        series = values[:, likely].T.toarray()
+        series -= inside * (series.sum(axis=1) / inside.sum(axis=1))[:, None]
+        ess = np.where(np.ptp(series, axis=1) > 0, ess_of(series.reshape(-1, *draws.shape)), 1.0)
+        if len(culprits := likely[ess < threshold]):
+            message = (
+                f"`{name}` mixes slowly on {_listed(draws, culprits)}, with an ESS as low as "
+                f"{ess.min():.0f}. Centre and scale the predictors, or draw more."
+            )
+            yield Finding("coefficients", message, draws.items[culprits].tolist())
+
+
+def _listed(draws: SubsetDraws, positions: Ints) -> str:
+    shown = ", ".join(map(repr, draws.items[positions[:5]].tolist()))
+    return shown if len(positions) <= 5 else f"{shown} and {len(positions) - 5} more"

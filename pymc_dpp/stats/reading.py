@@ -1,0 +1,212 @@
+"""Finds the subsets in a DataTree, and reads them a block of draws at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+from arviz_base import rcParams
+from arviz_base.utils import _var_names
+
+from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.stats.draws import SubsetDraws
+from pymc_dpp.steps.subset_steps import FROM_START
+
+_BLOCK = 2**22
+_DATA_GROUPS = ("observed_data", "posterior_predictive", "prior_predictive", "predictions")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """ArviZ's usual arguments."""
+
+    var_names: Any = None
+    filter_vars: Any = None
+    group: str = "posterior"
+    coords: dict[str, Any] | None = None
+    sample_dims: Any = None
+
+    def dataset(self, dt: Any) -> xr.Dataset:
+        if isinstance(dt, xr.Dataset | xr.DataArray):
+            return dt if isinstance(dt, xr.Dataset) else dt.to_dataset(name=dt.name or "subset")
+        if not isinstance(dt, xr.DataTree):
+            raise TypeError(f"`dt` must be a DataTree, as from `pm.sample()`, not {type(dt)}.")
+        if self.group in dt.children:
+            return dt[self.group].to_dataset()
+        if dt.children:
+            raise ValueError(f"`group` is {self.group!r}, but the groups are {list(dt.children)}.")
+        return dt.to_dataset()
+
+    def names(self, dataset: xr.Dataset) -> list[str]:
+        if unknown := set(self.coords or ()) - set(dataset.dims):
+            raise ValueError(
+                f"`coords` names {min(unknown)!r}, but the dimensions are {list(dataset.dims)}."
+            )
+        try:
+            names = _var_names(self.var_names, dataset, self.filter_vars)
+        except KeyError:
+            raise KeyError(
+                f"`var_names` is {self.var_names!r}, but the variables are {list(dataset)}."
+            ) from None
+        return list(map(str, dataset if names is None else names))
+
+    def dims(self, variable: xr.DataArray, pool_rows: bool = True) -> list[str]:
+        """The sample dimensions. Data and their predictions pool their rows."""
+        if pool_rows and self.sample_dims is None and self.group in _DATA_GROUPS:
+            return list(variable.dims[:-1])
+        dims = self.sample_dims or rcParams["data.sample_dims"]
+        dims = [dims] if isinstance(dims, str) else list(dims)
+        if missing := [dim for dim in dims if dim not in variable.dims]:
+            raise ValueError(
+                f"`sample_dims` holds {missing[0]!r}, but `{variable.name}` has {variable.dims}."
+            )
+        return dims
+
+    def select(self, variable: xr.DataArray) -> xr.DataArray:
+        """A single label keeps its dimension."""
+        for dim, labels in (self.coords or {}).items():
+            if dim in variable.dims:
+                several = isinstance(labels, slice) or np.ndim(labels)
+                try:
+                    variable = variable.sel({dim: labels if several else [labels]})
+                except KeyError:
+                    raise KeyError(f"`coords` holds {labels!r}, which {dim!r} lacks.") from None
+                if not variable.sizes[dim]:
+                    raise ValueError(f"`coords` leaves nothing of {dim!r}.")
+        return variable
+
+    def find(self, dt: Any, coefficients: bool = False) -> list[SubsetDraws]:
+        """The variables that the steps marked, or else all integer vectors of 0s and 1s."""
+        if isinstance(dt, SubsetDraws):
+            return [dt]
+        dataset = self.dataset(dt)
+        names = self.names(dataset)
+        if self.var_names is None:
+            marked = [name for name in names if distance_from_start(dt, name) is not None]
+            names = marked or [name for name in names if dataset[name].dtype.kind in "biu"]
+        return [draws for name in names for draws in self._read(dataset, name, coefficients)]
+
+    def read(self, dt: Any, coefficients: bool = False) -> list[SubsetDraws]:
+        if found := self.find(dt, coefficients):
+            return found
+        raise ValueError(
+            f"Among {self.names(self.dataset(dt))} in {self.group!r} there is no subset: an "
+            "integer vector of 0s and 1s. For other variables, use ArviZ itself."
+        )
+
+    def read_one(self, dt: Any) -> SubsetDraws:
+        first, *others = self.read(dt)
+        if others:
+            raise ValueError(
+                f"There are {len(others) + 1} subsets, such as `{first.name}` and "
+                f"`{others[0].name}`. Choose one with `var_names` or `coords`, or pool a batch "
+                "with `sample_dims`."
+            )
+        return first
+
+    def references(self, dt: Any) -> tuple[str, dict[str, SubsetDraws]]:
+        """What to compare with, by name: the prior for a posterior, and data for predictions."""
+        group = "prior" if self.group == "posterior" else "observed_data"
+        applies = self.group == "posterior" or self.group.endswith("_predictive")
+        if not applies or group not in getattr(dt, "children", ()):
+            return group, {}
+        dataset = dt[group].to_dataset()
+        coords = {
+            dim: labels
+            for dim, labels in (self.coords or {}).items()
+            if dim in dataset.dims and dim not in rcParams["data.sample_dims"]
+        }
+        dims = self.sample_dims if group == "prior" else None
+        other = replace(self, group=group, coords=coords, sample_dims=dims)
+        names = [name for name in self.names(self.dataset(dt)) if name in dataset]
+        return group, {d.name: d for name in names for d in other._read(dataset, name, False)}
+
+    def _read(self, dataset: xr.Dataset, name: str, coefficients: bool) -> Iterator[SubsetDraws]:
+        """One result per row of a batch, or none if the variable is not a subset."""
+        whole = dataset[name]
+        if whole.dtype.kind not in "biuf" or not whole.ndim:
+            return
+        dims = self.dims(whole)
+        if len(dims) == whole.ndim:
+            return
+        variable = self.select(whole)
+        if (members := _sparse(variable, dims)) is None:
+            return
+        hanging = {}
+        for other in dataset.values() if coefficients else ():
+            if _could_hang_on(other, whole):
+                twin = other.rename(dict(zip(other.dims, whole.dims, strict=True)))
+                if (values := _sparse(self.select(twin), dims, members)) is not None:
+                    hanging[other.name] = values
+        *batch, items = (variable.get_index(dim) for dim in variable.dims if dim not in dims)
+        for number, place in enumerate(np.ndindex(*map(len, batch))):
+            selection = {index.name: index[at] for index, at in zip(batch, place, strict=True)}
+            part = slice(number * len(items), (number + 1) * len(items))
+            yield SubsetDraws(
+                name=f"{name}[{', '.join(map(str, selection.values()))}]" if batch else name,
+                items=items,
+                members=members[:, part],
+                chains=variable.get_index(dims[0]) if len(dims) > 1 else pd.RangeIndex(1),
+                coefficients={key: values[:, part] for key, values in hanging.items()},
+                variable=name,
+                selection=selection,
+                is_whole=len(items) == whole.sizes[items.name],
+            )
+
+
+def distance_from_start(dt: Any, name: str) -> xr.DataArray | None:
+    """The statistic that a subset's step records. Zarr traces put the step's number before it."""
+    stats = dt["sample_stats"] if "sample_stats" in getattr(dt, "children", ()) else {}
+    keys = (
+        key for key in stats if key == name + FROM_START or key.endswith(f"__{name}{FROM_START}")
+    )
+    return next((stats[key] for key in keys), None)
+
+
+def _could_hang_on(other: xr.DataArray, subset: xr.DataArray) -> bool:
+    """Dimensions that the model did not name are paired by position."""
+    if other.dtype.kind != "f" or other.shape != subset.shape or other.name == subset.name:
+        return False
+    pairs = zip(other.dims, subset.dims, strict=True)
+    return all(
+        own == theirs or (own.startswith(f"{other.name}_dim_") and theirs.startswith(subset.name))
+        for own, theirs in pairs
+    )
+
+
+def _sparse(variable: xr.DataArray, dims: list[str], support: Any = None) -> Any:
+    """Indicators with a row per draw, or values within `support`. None if they are neither."""
+    parts, start = [], 0
+    for block in _blocks(variable, dims):
+        nonzero = block != 0
+        if support is None:
+            part = scipy.sparse.csr_array(nonzero)
+            if not (block[nonzero] == 1).all():
+                return None
+        else:
+            part = support[start : start + len(block)].astype(float)
+            part.data = block[part.nonzero()].astype(float)
+            if np.count_nonzero(part.data) != np.count_nonzero(nonzero):
+                return None
+        parts.append(part)
+        start += len(block)
+    return scipy.sparse.vstack(parts, format="csr")
+
+
+def _blocks(variable: xr.DataArray, dims: list[str]) -> Iterator[Numbers]:
+    """Blocks follow the chunks of a stored trace, so that none is decompressed twice."""
+    if len(dims) < 2:
+        for dim in ("_draw", "_chain")[len(dims) :]:
+            variable, dims = variable.expand_dims(dim), [dim, *dims]
+    chain, draw = dims[:2]
+    width = int(np.prod([size for dim, size in variable.sizes.items() if dim not in dims]))
+    per_draw = variable.size // (variable.sizes[chain] * variable.sizes[draw])
+    chunk = variable.encoding.get("preferred_chunks", {}).get(draw, 1)
+    step = max(_BLOCK // (per_draw * chunk), 1) * chunk
+    for index in range(variable.sizes[chain]):
+        for start in range(0, variable.sizes[draw], step):
+            block = variable.variable.isel({chain: index, draw: slice(start, start + step)})
+            yield block.transpose(*dims[1:], ...).to_numpy().reshape(-1, width)

@@ -1,0 +1,134 @@
+"""Which items are selected together."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from pymc_dpp.continuous.ensemble import as_count
+from pymc_dpp.kernels.inputs import MOST_DENSE_ENTRIES
+from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
+from pymc_dpp.stats.draws import SubsetDraws
+from pymc_dpp.stats.reading import Selection
+
+KINDS = {"joint": "P(both selected)", "correlation": "correlation of inclusion"}
+
+
+def top_subsets(
+    dt: Any,
+    top: int | None = 10,
+    var_names: Any = None,
+    filter_vars: str | None = None,
+    group: str = "posterior",
+    coords: dict[str, Any] | None = None,
+    sample_dims: Any = None,
+) -> pd.DataFrame:
+    """The most probable subsets.
+
+    Parameters
+    ----------
+    dt : DataTree, or the result of `exact_posterior`
+    top : int or None
+        How many to list. None lists all that were seen.
+    var_names, filter_vars, group, coords, sample_dims
+        As in ArviZ. They must leave one subset.
+
+    Returns
+    -------
+    DataFrame
+        A row per rank, with `items` (a tuple of labels), `size`, `probability` and its `mcse`.
+        Among many items most subsets are seen once, and their order then means nothing.
+    """
+    draws = Selection(var_names, filter_vars, group, coords, sample_dims).read_one(dt)
+    subsets, seen = most_probable(draws, top)
+    labels = draws.items.tolist()
+    listed = [tuple(labels[item] for item in subset) for subset in subsets.to_list()]
+    columns = {"items": listed, "size": subsets.sizes, "probability": seen.inclusion}
+    return pd.DataFrame(columns | {"mcse": seen.errors["mcse"]}, seen.items)
+
+
+def most_probable(draws: SubsetDraws, top: int | None) -> tuple[Subsets, SubsetDraws]:
+    """The subsets, and the events that a draw is each of them."""
+    rows = Subsets(draws.members.indices, draws.members.indptr).to_list()
+    codes, _ = pd.factorize(np.array([row.tobytes() for row in rows], dtype=object))
+    ranked = np.argsort(-np.bincount(codes, draws.probabilities), kind="stable")
+    ranked = ranked[: None if top is None else as_count(top, "top")]
+    happened = scipy.sparse.csr_array((np.ones(len(rows), bool), codes, np.arange(len(rows) + 1)))
+    firsts = np.unique(codes, return_index=True)[1]
+    ranks = pd.RangeIndex(1, len(ranked) + 1, name="rank")
+    subsets = Subsets.from_list([rows[first] for first in firsts[ranked]])
+    return subsets, draws.events(ranks, happened[:, ranked])
+
+
+def median_subset(
+    dt: Any,
+    var_names: Any = None,
+    filter_vars: str | None = None,
+    group: str = "posterior",
+    coords: dict[str, Any] | None = None,
+    sample_dims: Any = None,
+) -> list[Any]:
+    """The labels of the items with an inclusion probability of at least 1/2, in the model's order.
+
+    This is the median probability model (Barbieri and Berger 2004). It may hold none of a group
+    of items that stand in for each other: see `group_inclusion`.
+
+    Parameters
+    ----------
+    dt : DataTree, or the result of `exact_posterior`
+    var_names, filter_vars, group, coords, sample_dims
+        As in ArviZ. They must leave one subset.
+    """
+    draws = Selection(var_names, filter_vars, group, coords, sample_dims).read_one(dt)
+    return list(draws.items[draws.inclusion >= 0.5].tolist())
+
+
+def co_inclusion(
+    dt: Any,
+    var_names: Any = None,
+    filter_vars: str | None = None,
+    group: str = "posterior",
+    coords: dict[str, Any] | None = None,
+    sample_dims: Any = None,
+    *,
+    items: Any = None,
+    top: int | None = 100,
+    kind: str = "joint",
+) -> pd.DataFrame:
+    """A square table over pairs of items, in the model's order.
+
+    Parameters
+    ----------
+    dt : DataTree, or the result of `exact_posterior`
+    var_names, filter_vars, group, coords, sample_dims
+        As in ArviZ. They must leave one subset.
+    items : list of labels, optional
+    top : int or None
+        Without `items`, the table covers this many of the most probable. None asks for all M × M.
+    kind : {"joint", "correlation"}
+        The probability that both are in, or the correlation of their indicators. That is negative
+        for items that stand in for each other, and NaN for one that never moves.
+    """
+    draws = Selection(var_names, filter_vars, group, coords, sample_dims).read_one(dt)
+    positions = draws.pick(items, top)
+    labels = draws.items[positions]
+    return pd.DataFrame(pair_table(draws, positions, kind), labels, labels)
+
+
+def pair_table(draws: SubsetDraws, positions: Ints, kind: str) -> Floats:
+    if kind not in KINDS:
+        raise ValueError(f"`kind` must be one of {list(KINDS)}, not {kind!r}.")
+    if len(positions) ** 2 > MOST_DENSE_ENTRIES:
+        raise MemoryError(
+            "A table of pairs holds up to 20,000 items. Lower `top`, or name `items`."
+        )
+    columns = draws.by_item[:, positions].astype(float)
+    weights = np.ones(columns.shape[0]) if draws.probabilities is None else draws.probabilities
+    joint = (columns.T @ columns.multiply(weights[:, None])).toarray() / weights.sum()
+    if kind == "joint":
+        return joint
+    single = joint.diagonal()
+    variances = single * (1 - single)
+    spreads = np.sqrt(np.where(variances > 1e-12, variances, np.nan))
+    return ((joint - np.outer(single, single)) / np.outer(spreads, spreads)).clip(-1.0, 1.0)

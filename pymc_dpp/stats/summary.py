@@ -1,0 +1,168 @@
+"""Tables with a row per item, or per group of items."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from arviz_base import rcParams
+from arviz_stats.base import array_stats
+
+from pymc_dpp.kernels.inputs import agreed_labels
+from pymc_dpp.linalg.arrays import Subsets
+from pymc_dpp.stats.arguments import named_items
+from pymc_dpp.stats.draws import SubsetDraws
+from pymc_dpp.stats.reading import Selection
+
+ONE_CHAIN = "There is only one chain, so R-hat is undefined and a missed mode cannot show. Run 4."
+
+
+def summary(
+    dt: Any,
+    var_names: Any = None,
+    filter_vars: str | None = None,
+    group: str = "posterior",
+    coords: dict[str, Any] | None = None,
+    sample_dims: Any = None,
+    *,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+    round_to: int | None = None,
+) -> pd.DataFrame:
+    """A row per item, most probable first.
+
+    Parameters
+    ----------
+    dt : DataTree, or the result of `exact_posterior`
+    var_names, filter_vars, group, coords, sample_dims
+        As in ArviZ. Subsets are found without being named.
+    ci_prob : float, default ``rcParams["stats.ci_prob"]``
+    ci_kind : {"eti", "hdi"}, default ``rcParams["stats.ci_kind"]``
+    round_to : int, optional
+        Decimal places.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by item, or by subset and item if there are several subsets. It has `inclusion`
+        with its `mcse`, `ess` and `r_hat`, which are NaN for an item that never moves.
+        Coefficients add their `mean` and interval given inclusion, prefixed by name if a subset
+        has several. A prior group adds `prior_inclusion`, and the `bayes_factor` for inclusion
+        with its `mcse_bayes_factor`. Those are NaN if the prior's draws never move the item.
+    """
+    ci_prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    ci_kind = rcParams["stats.ci_kind"] if ci_kind is None else ci_kind
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"`ci_prob` must lie between 0 and 1, but it is {ci_prob!r}.")
+    if ci_kind not in ("eti", "hdi"):
+        raise ValueError(f"`ci_kind` must be 'eti' or 'hdi', not {ci_kind!r}.")
+    selection = Selection(var_names, filter_vars, group, coords, sample_dims)
+    tables, priors = {}, _priors(selection, dt)
+    for draws in selection.read(dt, coefficients=True):
+        columns = [_inclusion_table(draws, priors.get(draws.name), group)]
+        for name, values in draws.coefficients.items():
+            prefix = f"{name}_" if len(draws.coefficients) > 1 else ""
+            columns.append(_given_inclusion(draws, values, ci_prob, ci_kind).add_prefix(prefix))
+        tables[draws.name] = _most_probable_first(pd.concat(columns, axis=1))
+    table = pd.concat(tables, names=["subset", "item"]) if len(tables) > 1 else tables[draws.name]
+    return table if round_to in (None, "none", "auto") else table.round(round_to)
+
+
+def group_inclusion(
+    dt: Any,
+    groups: Any,
+    var_names: Any = None,
+    filter_vars: str | None = None,
+    group: str = "posterior",
+    coords: dict[str, Any] | None = None,
+    sample_dims: Any = None,
+) -> pd.DataFrame:
+    """The probability that at least one item of each group is in the subset.
+
+    Correlated predictors share their probability out, so each may look unimportant when the
+    group is certain.
+
+    Parameters
+    ----------
+    dt : DataTree, or the result of `exact_posterior`
+    groups : dict, list of lists, or Series
+        The items of each group, which may overlap. A Series gives each item's group instead.
+    var_names, filter_vars, group, coords, sample_dims
+        As in ArviZ. They must leave one subset.
+
+    Returns
+    -------
+    DataFrame
+        A row per group, in the order given, with the inclusion columns of `summary`, and the
+        `expected_count` of its items in the subset.
+    """
+    selection = Selection(var_names, filter_vars, group, coords, sample_dims)
+    draws = selection.read_one(dt)
+    names, belongs = _membership(groups, draws.items)
+
+    def grouped(source: SubsetDraws) -> SubsetDraws:
+        return source.events(names, source.members @ belongs)
+
+    prior = _priors(selection, dt).get(draws.name)
+    table = _inclusion_table(grouped(draws), prior and grouped(prior), group)
+    return table.assign(expected_count=draws.inclusion.to_numpy() @ belongs)
+
+
+def _priors(selection: Selection, dt: Any) -> dict[str, SubsetDraws]:
+    return selection.references(dt)[1] if selection.group == "posterior" else {}
+
+
+def _membership(groups: Any, items: pd.Index) -> tuple[pd.Index, Any]:
+    if isinstance(groups, pd.Series):
+        groups = groups.groupby(groups, sort=False, observed=True).groups
+    elif not isinstance(groups, Mapping):
+        groups = dict(enumerate(groups))
+        if any(np.isscalar(listed) for listed in groups.values()):
+            raise ValueError(
+                "`groups` must be a dict or a list of groups, each a list of items, or a Series "
+                "that gives each item's group."
+            )
+    lists = Subsets.from_list(
+        [named_items(v, f"groups[{key!r}]", len(items), items) for key, v in groups.items()]
+    )
+    marks = np.ones(len(lists.items), dtype=bool)
+    belongs = scipy.sparse.csc_array((marks, *lists), shape=(len(items), len(groups)))
+    return pd.Index(list(groups), name="group", tupleize_cols=False), belongs
+
+
+def _inclusion_table(draws: SubsetDraws, prior: SubsetDraws | None, group: str) -> pd.DataFrame:
+    if group == "posterior" and len(draws.chains) == 1 and draws.probabilities is None:
+        warnings.warn(ONE_CHAIN, stacklevel=3)
+    table = pd.concat([draws.inclusion, draws.errors], axis=1)
+    if prior is None:
+        return table
+    agreed_labels({"the posterior": draws.items, "the prior": prior.items})
+    after, before = table["inclusion"], prior.inclusion
+    known = before.where((before > 0) & (before < 1))
+    factor = after / (1 - after) * (1 - known) / known
+    # The prior's draws are independent.
+    relative = np.hypot(
+        table["mcse"] / (after * (1 - after)),
+        (prior.members.shape[0] * known * (1 - known)) ** -0.5,
+    )
+    return table.assign(
+        prior_inclusion=before, bayes_factor=factor, mcse_bayes_factor=factor * relative
+    )
+
+
+def _given_inclusion(draws: SubsetDraws, values: Any, prob: float, kind: str) -> pd.DataFrame:
+    by_item, interval = values.tocsc(), getattr(array_stats, kind)
+    counts = np.diff(by_item.indptr)
+    bounds = np.full((len(counts), 2), np.nan)
+    for item in np.flatnonzero(counts > 1):
+        bounds[item] = interval(by_item.data[by_item.indptr[item] : by_item.indptr[item + 1]], prob)
+    stem = f"{kind}{100 * prob:g}"
+    table = pd.DataFrame(bounds, draws.items, [f"{stem}_lb", f"{stem}_ub"])
+    table.insert(0, "mean", by_item.sum(axis=0) / np.where(counts, counts, np.nan))
+    return table
+
+
+def _most_probable_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("inclusion", ascending=False, kind="stable")
