@@ -1,5 +1,6 @@
-"""How this package compiles with numba, and keeps the disk cache fresh."""
+"""How this package compiles with numba. Every use of numba's private interfaces is here."""
 
+import contextlib
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -7,45 +8,96 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.extending import intrinsic
 
 # Sums may be reordered so that they vectorise. Infinities and NaN keep their meaning.
 _FASTMATH = {"contract", "reassoc", "nsz"}
 
 
+def _digest(function: Callable[..., Any]) -> bytes:
+    """Of the function's file, and of the files of the compiled functions that it can call."""
+    digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes())
+    for value in function.__globals__.values():
+        if isinstance(value, numba.core.dispatcher.Dispatcher):
+            digest.update(getattr(value, "digest", b""))
+    return digest.digest()
+
+
 class _DependencyCache(FunctionCache):
     """Numba's cache, which by itself misses a change in a callee from another file."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], digest: bytes) -> None:
         super().__init__(function)
-        digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes())
-        for value in function.__globals__.values():
-            if isinstance(cache := getattr(value, "_cache", None), _DependencyCache):
-                digest.update(cache.digest)
-        self.digest: bytes = digest.digest()
+        self._digest = digest
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), self.digest
+        return super()._index_key(sig, codegen), self._digest
 
 
-def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
+class _LinkedOnly(JITCodeLibrary):
+    """Code that goes into its callers as it is.
+
+    Numba would optimise it and emit machine code, and do so again in each function above it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in [
+            (self._shared_module, "linkonce_odr"),  # kept only where it is used
+            (self._final_module, "available_externally"),  # never emitted
+        ]:
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class _PartCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "part")
+        return super().define_pipelines()
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = numba.njit(
         function, fastmath=_FASTMATH, error_model="numpy", no_cfunc_wrapper=True, **options
     )
-    dispatcher._cache = _DependencyCache(function)
-    return cast(F, dispatcher)
+    dispatcher.digest = _digest(function)
+    return dispatcher
 
 
 def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, or that allocates."""
-    return _compile(function, _nrt=True)
+    dispatcher = _compile(function, _nrt=True)
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
+        dispatcher._cache = _DependencyCache(function, dispatcher.digest)
+    return cast(F, dispatcher)
+
+
+def routine[F: Callable[..., Any]](function: F, **options: Any) -> F:
+    """Compile a part of a loop: it cannot allocate, so it counts no references."""
+    options |= {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": _PartCompiler}
+    return cast(F, _compile(function, **options))
 
 
 def inner[F: Callable[..., Any]](function: F) -> F:
-    """Compile a part of an inner loop: it cannot allocate, so it counts no references."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+    """The same, for a part short enough to be copied into each caller."""
+    return routine(function, forceinline=True)
 
 
-def routine[F: Callable[..., Any]](function: F) -> F:
-    """The same, for a part too long to be worth copying into each caller."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+@intrinsic
+def allow_interrupt(typing_context: Any) -> Any:
+    """Raise KeyboardInterrupt if Ctrl-C was pressed. It takes nanoseconds, and needs the GIL."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(check, []))):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
+
+    return types.none(), generate
