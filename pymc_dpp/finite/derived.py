@@ -33,28 +33,42 @@ def flipped(kernel: Structured, items: Ints) -> Kernel:
     matrix = dense(kernel)
     matrix[items] *= -1
     matrix[items, items] += 1
-    return _as_kernel(matrix, kernel.left is kernel.right and len(items) in (0, len(matrix)))
+    if kernel.left is kernel.right and len(items) in (0, len(matrix)):
+        return _symmetric(matrix, np.ones(len(matrix)))
+    return General(matrix, trusted=True)
 
 
 def conditioned(kernel: Structured, include: Ints, exclude: Ints) -> Kernel:
     matrix, known = dense(kernel), np.append(include, exclude)
-    event = submatrix(matrix, known) - np.diag(np.isin(known, exclude))
+    is_symmetric = kernel.left is kernel.right
+    # A product of factors holds even its smallest entries to full precision.
+    sizes = matrix.diagonal().copy() if is_symmetric else np.ones(len(matrix))
+    sizes[exclude] = 1.0
+    scales = np.where(sizes[known] > 0, sizes[known], np.inf)[:, None] ** -0.5
+    event = scales * (submatrix(matrix, known) - np.diag(np.isin(known, exclude))) * scales.T
     if len(known) and np.linalg.svd(event, compute_uv=False)[-1] < _ROUNDING:
-        raise ValueError("`include` and `exclude` have probability zero.")
-    matrix -= matrix[:, known] @ np.linalg.solve(event, matrix[known])
+        raise ValueError("`include` and `exclude` have probability zero, to within rounding.")
+    matrix -= (matrix[:, known] * scales.T) @ np.linalg.solve(event, scales * matrix[known])
     matrix[known] = matrix[:, known] = 0.0
     matrix[include, include] = 1.0
-    return _as_kernel(matrix, kernel.left is kernel.right)
+    if is_symmetric:
+        return _symmetric(matrix, np.maximum(sizes, matrix.diagonal()))
+    return General(matrix, trusted=True)
 
 
-def _as_kernel(matrix: Numbers, symmetric: bool) -> Kernel:
-    """The matrix is valid but for rounding, which must not look like a small true entry."""
-    if not symmetric:
-        return General(matrix, trusted=True)
+def _symmetric(matrix: Numbers, sizes: Floats) -> Kernel:
+    """The matrix is valid but for rounding, which must not look like a small true entry.
+
+    Each diagonal entry is the difference of numbers no larger than its entry of `sizes`.
+    """
     sure = matrix.diagonal() > 1 - _ROUNDING
-    open_ = ~sure & (matrix.diagonal() > _ROUNDING)
-    values, vectors = np.linalg.eigh(matrix[np.ix_(open_, open_)])
+    open_ = ~sure & (matrix.diagonal() > _ROUNDING * sizes)
+    scales = np.sqrt(sizes[open_])[:, None]
+    values, vectors = np.linalg.eigh(matrix[np.ix_(open_, open_)] / scales / scales.T)
     kept = values > _ROUNDING
     features = np.zeros((len(matrix), kept.sum()))
-    features[open_] = vectors[:, kept] * np.sqrt(values[kept].clip(max=1.0))
+    features[open_] = scales * vectors[:, kept] * np.sqrt(values[kept])
+    values, axes = np.linalg.eigh(features.T @ features)
+    over = values > 1
+    features -= (features @ axes[:, over]) * (1 - values[over] ** -0.5) @ axes[:, over].T
     return LowRank(features, sure)

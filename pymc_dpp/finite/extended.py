@@ -70,7 +70,9 @@ class FrozenExtendedLEnsemble(FiniteProcess):
         # Conditioning on items and on the size commute.
         tilted = FrozenDPP(LowRank(self.free_law.tilted.kernel.left)).condition(include, exclude)
         assert isinstance(tilted, FrozenDPP)
-        values, vectors = np.linalg.eigh(tilted.marginal_kernel())
+        marginal = tilted.marginal_kernel()
+        values, vectors = np.linalg.eigh(marginal)
+        vectors[marginal.diagonal() == 0] = 0.0  # rounding must not revive an impossible item
         sure, open_ = values > 1 - 1e-11, (values > 1e-13) & (values <= 1 - 1e-11)
         features = vectors[:, open_] * np.sqrt(values[open_] / (1 - values[open_]))
         return FrozenExtendedLEnsemble(LowRank(features), vectors[:, sure], self.k)

@@ -42,6 +42,8 @@ class GivenSize(FreeLaw):
     Draws are by rejection. Everything else is an average around the unit circle.
     """
 
+    recomputed = ("tilted",)
+
     def __init__(self, at_scale: Callable[[float], Determinantal], size: int, guess: float) -> None:
         self._at_scale, self.size, self._guess = at_scale, size, guess
 

@@ -10,6 +10,7 @@ from pymc_dpp.kernels.inputs import MOST_DENSE_ENTRIES, describe, is_symbolic, i
 from pymc_dpp.linalg.arrays import Bools, Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import compiled, inner
 from pymc_dpp.linalg.laplacian import Pattern, elimination_pattern
+from pymc_dpp.linalg.memo import PicklesLightly
 
 
 class Arcs(NamedTuple):
@@ -20,8 +21,10 @@ class Arcs(NamedTuple):
     edges: Ints
 
 
-class Graph:
+class Graph(PicklesLightly):
     """A connected graph. `ends` holds positions in `nodes`. Loops and parallel edges may occur."""
+
+    recomputed = ("arcs", "pattern")
 
     def __init__(self, ends: Ints, nodes: pd.Index, labels: pd.Index | None = None) -> None:
         self.ends, self.nodes, self.labels = np.ascontiguousarray(ends, np.int64), nodes, labels

@@ -13,7 +13,7 @@ from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.gradient import KernelGradient
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Numbers, Subsets, submatrix
+from pymc_dpp.linalg.arrays import EPS, NO_ITEMS, Floats, Numbers, Subsets, submatrix
 from pymc_dpp.linalg.bordered import Bordered
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.inverses import general_gradient
@@ -22,6 +22,8 @@ from pymc_dpp.linalg.structured import Structured
 
 class FrozenDPP(FiniteProcess):
     """See `DPP`."""
+
+    recomputed = (*FiniteProcess.recomputed, "density")
 
     def __init__(self, K: Any) -> None:
         self.kernel = kernel = as_kernel(K, "K")
@@ -35,6 +37,9 @@ class FrozenDPP(FiniteProcess):
         coins = np.zeros(kernel.n_items) if kernel.nugget is None else diagonal * kernel.nugget
         self._include = np.flatnonzero(coins == 1)
         coins[self._include] = 0.0
+        # What follows divides by 1 - coin, where rounding must not push K above the identity.
+        if (close := (coins > 1 - 1e-5) & (coins < diagonal)).any():
+            coins[close] *= np.exp(kernel.log_diagonal[close]) / diagonal[close] - 16 * EPS
         log_weights = kernel.log_diagonal - np.log1p(-coins)
         log_weights[self._include] = -np.inf
         spectrum = kernel.spectrum(log_weights, NO_ITEMS)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
@@ -12,12 +13,13 @@ from pymc_dpp.finite.exact.sequential import by_elimination
 from pymc_dpp.finite.exact.spectral import SPECTRAL_METHODS, draw_spectral
 from pymc_dpp.kernels.inputs import require_dense_fit
 from pymc_dpp.linalg.arrays import Floats, Numbers, Subsets, row_blocks
+from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.linalg.polynomials import count_probabilities
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.structured import Structured
 
 
-class FreeLaw(ABC):
+class FreeLaw(PicklesLightly, ABC):
     """The law of the items that are not included by force, under a weighted kernel A."""
 
     methods: tuple[str, ...] = (*SPECTRAL_METHODS, "sequential")
@@ -44,6 +46,7 @@ class FreeLaw(ABC):
 class Determinantal(FreeLaw):
     """A law that has a marginal kernel."""
 
+    recomputed: ClassVar[tuple[str, ...]] = ("circle", "dense_kernel", "kernel")
     n_items: int
 
     @property
@@ -158,6 +161,7 @@ class NuggetMixture(Determinantal):
 class DenseLaw(Determinantal):
     """The law of a marginal kernel that is complex or not symmetric."""
 
+    recomputed = ("circle",)  # `dense_kernel` is given here
     methods = ("sequential",)
 
     def __init__(self, matrix: Numbers, log_normaliser: float = 0.0) -> None:

@@ -19,17 +19,21 @@ from pymc_dpp.finite.weighted_lazy import DeferredLaw
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.inputs import ListsItsArguments, agreed_labels, as_floats, item_labels
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
+from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.linalg.on_demand import Definite
 from pymc_dpp.linalg.structured import Structured
 
+_MOST_MADE_DENSE = 5000
 
-class FiniteProcess(ListsItsArguments):
+
+class FiniteProcess(PicklesLightly, ListsItsArguments):
     """A law on the subsets of M items, which keeps its factorisation.
 
     Subsets are sorted arrays of item numbers. Arguments may also name items by label, or by a
     boolean mask. Verbs that return a new process keep the item numbers and `labels`.
     """
 
+    recomputed: ClassVar[tuple[str, ...]] = ("_blocks", "_loadings")
     needs_definite_kernel: ClassVar[bool] = True
     density: Density
     free_law: FreeLaw
@@ -52,6 +56,12 @@ class FiniteProcess(ListsItsArguments):
         size = density.largest - len(density.include)
         entries = Entries(density.log_weights, density.minors, density.include)
         return BlockSampler(entries, size if density.smallest == density.largest else None)
+
+    @property
+    def _can_avoid_spectrum(self) -> bool:
+        """A `Lazy` kernel too steep for blocks is made dense, if that is affordable."""
+        deferred = isinstance(self.free_law, DeferredLaw)
+        return deferred and (self.n_items > _MOST_MADE_DENSE or self._blocks.is_accurate)
 
     @property
     def _law(self) -> FreeLaw:
@@ -87,10 +97,10 @@ class FiniteProcess(ListsItsArguments):
         return self.draw(rng, int(size), method).to_list()
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
-        if method == "auto" and isinstance(self.free_law, DeferredLaw):
+        if method == "auto" and self._can_avoid_spectrum:
             # The spectrum takes about M³ operations once, and a draw without it about k⁶.
             size = max(self._blocks.proposal[2].sum(), 8.0)
-            once = self.n_items > 5000 or n_draws * size**6 / 10 < self.n_items**3
+            once = self.n_items > _MOST_MADE_DENSE or n_draws * size**6 / 10 < self.n_items**3
             method = "intermediate" if once else method
         source = self._blocks if method in BLOCK_METHODS else self.free_law
         free, include = source.draw(rng, n_draws, method), self.density.include
@@ -125,7 +135,7 @@ class FiniteProcess(ListsItsArguments):
 
     def rough_inclusion(self) -> Floats:
         """A cheap stand-in for `inclusion_probabilities`, good enough to guide proposals."""
-        if isinstance(self.free_law, DeferredLaw):
+        if self._can_avoid_spectrum:
             leverages = self._blocks.proposal[2].clip(max=1.0)
             leverages[self.density.include] = 1.0
             return leverages

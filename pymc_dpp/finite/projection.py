@@ -10,6 +10,8 @@ from pymc_dpp.kernels.inputs import as_floats, item_labels, precision_of
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import EPS, Floats, Numbers, Subsets, normalise_rows, row_blocks
 
+_MOST_SWEEPS = 20
+
 
 class FrozenProjectionDPP(FrozenKDPP):
     """See `ProjectionDPP`."""
@@ -19,9 +21,12 @@ class FrozenProjectionDPP(FrozenKDPP):
         if not len(rows):
             raise ValueError("`features` needs one row per item, but has no rows.")
         # Only the span of the columns matters. Rescaling both ways reveals its dimension.
-        units = normalise_rows(rows.T)
-        lengths = normalise_rows(rows)
-        units *= normalise_rows(rows.T)
+        units, lengths = normalise_rows(rows.T), np.ones(len(rows))
+        for _ in range(_MOST_SWEEPS):
+            lengths *= normalise_rows(rows)
+            units *= (change := normalise_rows(rows.T))
+            if change.max(initial=0.0) <= 1.5 * change[change > 0].min(initial=np.inf):
+                break
         blocks = [np.linalg.qr(rows[block], mode="r") for block in row_blocks(*rows.shape)]
         _, singular, axes = np.linalg.svd(np.vstack(blocks), full_matrices=False)
         kept = singular > max(256 * EPS, 4 * precision_of(features)) * singular.max(initial=0.0)

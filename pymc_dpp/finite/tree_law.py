@@ -25,6 +25,7 @@ _WALKS = {"auto": by_wilson, "wilson": by_wilson, "aldous_broder": by_aldous_bro
 class TreeLaw(FreeLaw):
     """Each part is computed when first asked for. Only `dense` makes the graph dense."""
 
+    recomputed = ("dense", "_walk", "_eliminated", "resistances")
     methods = ("wilson", "aldous_broder", *FreeLaw.methods, *BLOCK_METHODS)
 
     def __init__(self, graph: Graph, weights: Floats) -> None:

@@ -12,10 +12,11 @@ from pymc_dpp.finite.mixture import Determinantal
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.inputs import agreed_labels, as_floats, describe, item_labels
 from pymc_dpp.linalg.arrays import Floats, Subsets, log_or_minus_inf
+from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.linalg.structured import Structured
 
 
-class WeightedKernel(ABC):
+class WeightedKernel(PicklesLightly, ABC):
     """diag(quality) L diag(quality) on the items not excluded, given the included ones."""
 
     rank: int

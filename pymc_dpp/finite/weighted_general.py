@@ -9,21 +9,30 @@ from scipy.special import expit
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.mixture import DenseLaw
 from pymc_dpp.finite.weighted import WeightedKernel
-from pymc_dpp.kernels.general import General
-from pymc_dpp.linalg.arrays import Floats, Subsets
+from pymc_dpp.kernels.general import General, balance
+from pymc_dpp.linalg.arrays import Floats, Subsets, submatrix
 from pymc_dpp.linalg.bordered import Bordered
 from pymc_dpp.linalg.inverses import general_gradient
+from pymc_dpp.linalg.skeleton import Skeleton, skeleton
 
 
 class WeightedGeneral(WeightedKernel):
+    recomputed = ("_skeleton",)
     kernel: General
+
+    @property
+    def _noise(self) -> float:
+        return max(6e-14, 2 * self.kernel.precision)
 
     @cached_property
     def rank(self) -> int:  # type: ignore[override]
         allowed = np.flatnonzero(self.item_weights(0.0) > -np.inf)
         singular = np.linalg.svd(self.kernel.block(allowed), compute_uv=False)
-        noise = max(6e-14, 2 * self.kernel.precision) * singular.max(initial=0.0)
-        return int((singular > noise).sum()) - len(self.include)
+        return int((singular > self._noise * singular.max(initial=0.0)).sum()) - len(self.include)
+
+    @cached_property
+    def _skeleton(self) -> Skeleton:
+        return skeleton(self.kernel.balanced, self.log_weights, self.include, self._noise)
 
     def at_scale(self, log_scale: float) -> DenseLaw:
         """The normaliser is det(A + J), with J the identity on the free items.
@@ -33,15 +42,31 @@ class WeightedGeneral(WeightedKernel):
         logits = self.log_weights + log_scale
         inside, outside = np.sqrt(expit(logits)), np.sqrt(expit(-logits))
         inside[self.include], outside[self.include] = 1.0, 0.0
-        matrix = inside[:, None] * self.kernel.balanced * inside + np.diag(outside**2)
+        weighted = inside[:, None] * self.kernel.balanced * inside
+        matrix, log_scales = weighted + np.diag(outside**2), np.logaddexp(0.0, logits)
+        if np.linalg.cond(matrix, 1) < 1e5:
+            marginal = np.diag(outside > 0) - outside[:, None] * np.linalg.inv(matrix) * outside
+            return DenseLaw(marginal, float(np.linalg.slogdet(matrix)[1] + log_scales.sum()))
+        # At this scale, rounding in L's null space would count. With A = X A_P Xᴴ on a skeleton P,
+        # the same steps work on A_P, with (XᴴX)⁻¹ in place of J.
+        items, mixing = self._skeleton
+        gram = mixing.conj().T @ mixing + np.diag(np.isin(items, self.include))
+        metric, outside = np.linalg.inv(gram), outside[items]
+        if not len(items):
+            return DenseLaw(np.zeros_like(matrix))
+        # An included item with an empty diagonal needs a partner, however light that is.
+        matrix, scales = balance(submatrix(weighted, items) + outside[:, None] * metric * outside)
         if not np.linalg.cond(matrix, 1) < 1e12:
             raise ValueError(
                 "`include` has probability zero, or `L` is too nearly singular at this scale. A "
-                "complex or non-symmetric kernel needs I + L to have a condition number below 1e12."
+                "complex or non-symmetric kernel needs I + L to have a condition number below "
+                "1e12 on its range."
             )
-        marginal = np.diag(outside > 0) - outside[:, None] * np.linalg.inv(matrix) * outside
-        log_normaliser = np.linalg.slogdet(matrix)[1] + np.logaddexp(0.0, logits).sum()
-        return DenseLaw(marginal, float(log_normaliser))
+        dual, outside = mixing @ metric, outside / scales
+        marginal = (mixing - (dual * outside) @ np.linalg.inv(matrix) * outside) @ dual.conj().T
+        log_determinant = np.linalg.slogdet(matrix)[1] + np.linalg.slogdet(gram)[1]
+        log_determinant += 2 * np.log(scales).sum()
+        return DenseLaw(marginal, float(log_determinant + log_scales[items].sum()))
 
     def density(self, log_scale: float, log_normaliser: float, size: int | None) -> Density:
         none = np.empty((self.kernel.n_items, 0))

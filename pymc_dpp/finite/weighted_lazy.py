@@ -14,14 +14,16 @@ from pymc_dpp.finite.mixture import FreeLaw
 from pymc_dpp.finite.sketch import Sketch
 from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.linalg.arrays import Subsets
+from pymc_dpp.linalg.memo import PicklesLightly
 
 SMALL = 2000
 """Up to this many items, the whole matrix takes a second or two."""
 
 
-class DeferredLaw:
+class DeferredLaw(PicklesLightly):
     """Stands for a `FreeLaw` that is built, from the whole matrix, when first used."""
 
+    recomputed = ("built",)
     methods = (*SPECTRAL_METHODS, "sequential")
 
     def __init__(self, build: Callable[[], FreeLaw]) -> None:

@@ -20,6 +20,8 @@ _STEEP = np.log(1e11)
 
 
 class WeightedSymmetric(WeightedKernel):
+    recomputed = ("spectrum", "_nugget_factor", "given_any_size")
+
     @cached_property
     def spectrum(self) -> Spectrum:
         """With a nugget this needs the dense matrix, so draws and normalisers never ask for it."""

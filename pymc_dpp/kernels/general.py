@@ -29,7 +29,7 @@ class General(Kernel):
     ) -> None:
         super().__init__()
         self.matrix, self.precision, self.trusted, self.origin = matrix, precision, trusted, origin
-        self.balanced, scales = _balanced(matrix)
+        self.balanced, scales = balance(matrix)
         self.log_diagonal = 2 * log_or_minus_inf(scales)
         self._tolerance = max(1e-12, 16 * precision)
         self.is_hermitian = np.abs(self.balanced - self.balanced.conj().T).max() <= self._tolerance
@@ -104,7 +104,7 @@ class General(Kernel):
                 )
 
 
-def _balanced(matrix: Numbers) -> tuple[Numbers, Floats]:
+def balance(matrix: Numbers) -> tuple[Numbers, Floats]:
     """Ruiz's scaling, from the diagonal's. A skew matrix has no diagonal to go by."""
     sizes = np.maximum(np.abs(matrix), np.abs(matrix.T))
     largest = sizes.max(axis=1)

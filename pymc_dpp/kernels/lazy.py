@@ -12,13 +12,14 @@ from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.inputs import as_floats, is_symbolic, item_labels, require_dense_fit
 from pymc_dpp.kernels.symbolic import compile_pairwise, has_variables
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, log_or_minus_inf
+from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.linalg.on_demand import OnDemand
 from pymc_dpp.linalg.spectrum import Spectrum
 
 _CHECKED, _DIAGONAL_BLOCK = 100, 40
 
 
-class Lazy(Kernel):
+class Lazy(PicklesLightly, Kernel):
     """The kernel `function(points, points)`, of which draws and steps compute only small parts.
 
     Normalised probabilities and marginals need the whole matrix, so they have the limit of a
@@ -38,6 +39,8 @@ class Lazy(Kernel):
     array([[1., 1.],
            [1., 4.]])
     """
+
+    recomputed = ("_dense",)
 
     def __new__(cls, function: Any = None, points: Any = None) -> Any:
         if is_symbolic(points):

@@ -57,7 +57,8 @@ class UnitMatrix(NamedTuple):
     def log_minors(self, subsets: Subsets) -> Floats:
         if self.is_identity:
             return np.zeros(len(subsets.sizes))
-        return _log_minors(*self.for_subsets(subsets), *subsets)
+        rows = self.values if self.factored else self.values[:, :0].copy()
+        return _log_minors(*self.for_subsets(subsets), rows, *subsets)
 
 
 @inner
@@ -148,10 +149,46 @@ def workspace(offsets: Ints) -> tuple[Floats, Floats]:
     return np.empty((largest, largest)), np.empty((largest, largest))
 
 
+@inner
+def _loses_digits(rows: Floats, items: Ints, lower: Floats) -> bool:
+    """Whether a pivot is small, and the rows alone make the matrix, with no added diagonal."""
+    smallest = 1.0
+    for index in range(len(items)):
+        smallest = min(smallest, lower[index, index])
+    if smallest > 1e-2:
+        return False
+    for item in items:
+        length = 0.0
+        for entry in rows[item]:
+            length += entry * entry
+        if length < 1 - 128 * EPS:
+            return False
+    return True
+
+
+@inner
+def _log_volume(rows: Floats) -> float:
+    """log det(rows @ rows.T) by Gram-Schmidt in place, which keeps twice Cholesky's digits."""
+    log_det = 0.0
+    for row in range(len(rows)):
+        square = 0.0
+        for entry in rows[row]:
+            square += entry * entry
+        log_det += np.log(square)
+        for later in range(row + 1, len(rows)):
+            overlap = 0.0
+            for axis in range(rows.shape[1]):
+                overlap += rows[row, axis] * rows[later, axis]
+            for axis in range(rows.shape[1]):
+                rows[later, axis] -= overlap / square * rows[row, axis]
+    return log_det
+
+
 @compiled
 def _log_minors(
-    values: Floats, factored: bool, tolerance: float, items: Ints, offsets: Ints
+    values: Floats, factored: bool, tolerance: float, rows: Floats, items: Ints, offsets: Ints
 ) -> Floats:
+    """`rows` is the factor, or has no columns."""
     result = np.empty(len(offsets) - 1)
     lower, duals = workspace(offsets)
     for subset in range(len(result)):
@@ -163,5 +200,7 @@ def _log_minors(
             invert_lower(lower, size, duals)
             if is_singular(duals, size, tolerance):
                 log_det = -np.inf
+        if log_det > -np.inf and _loses_digits(rows, members, lower):
+            log_det = _log_volume(rows[members])
         result[subset] = log_det
     return result

@@ -8,12 +8,14 @@ import scipy.linalg
 
 from pymc_dpp.linalg.alias import alias_tables
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints, log_or_minus_inf, row_blocks
+from pymc_dpp.linalg.memo import PicklesLightly
 
 
 @dataclass(eq=False)
-class Spectrum:
+class Spectrum(PicklesLightly):
     """The positive eigenpairs of a kernel on its free items, given the included ones."""
 
+    recomputed = ("tables",)
     log_values: Floats
     vectors: Floats
     log_included: float = 0.0

@@ -17,13 +17,16 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import node_rewriter
 
 from pymc_dpp.linalg.arrays import Numbers
+from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
 
 _NODES: weakref.WeakValueDictionary[int, Apply] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
 
 
-class HostOp(Op):
+class HostOp(PicklesLightly, Op):
+    recomputed = ("_twins",)
+
     @abstractmethod
     def compute(self, *inputs: Numbers) -> list[Any]:
         """One value per output."""

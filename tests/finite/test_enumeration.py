@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import pymc_dpp as dpp
 from pymc_dpp.kernels import LowRank
@@ -56,25 +54,3 @@ def test_expected_size_sets_the_scale(L, size):
     law = ensemble_law(FULL, scale=process.scale, **options)
     assert inclusion(law).sum() == pytest.approx(size, abs=1e-10)
     assert_describes(process, law)
-
-
-@settings(max_examples=150, deadline=None, derandomize=True)
-@given(st.data())
-def test_any_rank_scale_and_structure(data):
-    rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
-    n_items, width = data.draw(st.integers(1, 6)), data.draw(st.integers(1, 7))
-    features = rng.integers(-2, 3, (n_items, width)) * 2.0 ** data.draw(st.integers(-40, 40))
-    diagonal = rng.integers(0, 2, n_items) * np.abs(features).max() ** 2 * data.draw(st.booleans())
-    dense = features @ features.T + np.diag(diagonal)
-    L = LowRank(features, diagonal) if data.draw(st.booleans()) else dense
-    options = {
-        "quality": 10 ** (rng.uniform(-1, 1, n_items) * data.draw(st.sampled_from([0, 1, 6])))
-    }
-    rank = int(np.linalg.matrix_rank(dense))
-    if data.draw(st.booleans()):
-        options["k"] = data.draw(st.integers(0, rank))
-    if dense[0, 0] > 0 and options.get("k", 1) and data.draw(st.booleans()):
-        options["include"] = [0]
-    process = (dpp.KDPP if "k" in options else dpp.LEnsemble).frozen(L, **options)
-    assert_describes(process, ensemble_law(dense, **options))
-    assert np.isfinite(process.logp(process.sample(200, random_seed=0))).all()

@@ -38,8 +38,12 @@ class BlockSampler:
     def first_sketch(self) -> Sketch:
         return self._sketch(self.entries.weights, seed=0)
 
+    @property
+    def is_accurate(self) -> bool:
+        return bool(self.first_sketch.scale * self.entries.weights.sum() <= 1e11)
+
     def _scale_of(self, sketch: Sketch) -> float:
-        if sketch.scale * self.entries.weights.sum() > 1e11:
+        if not self.is_accurate:
             raise ValueError(
                 "The methods 'thinning' and 'intermediate' would lose their accuracy, since the "
                 "kernel's trace exceeds 1e11 at the scale that they need. Use 'rejection', "
