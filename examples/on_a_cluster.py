@@ -1,0 +1,79 @@
+"""Run a model's chains and its calibration study on Dask, and join them into one DataTree.
+
+Each task has its own seed, so the result does not depend on the workers that run it.
+"""
+
+import argparse
+
+import calibration_study
+import cloudpickle
+import numpy as np
+import pymc as pm
+import xarray as xr
+from distributed import Client
+
+RUNS_PER_TASK = 10
+
+
+def run_chain(seed: np.random.SeedSequence, pickled_model: bytes, draws: int) -> xr.DataTree:
+    """The model comes as bytes, so that tasks on one worker never share it."""
+    return pm.sample(
+        draws,
+        tune=draws,
+        chains=1,
+        model=cloudpickle.loads(pickled_model),
+        random_seed=np.random.default_rng(seed),
+        quiet=True,
+        compute_convergence_checks=False,
+    )
+
+
+def join_chains(chains: list[xr.DataTree]) -> xr.DataTree:
+    joined = chains[0].copy()
+    for name, group in chains[0].children.items():
+        if "chain" in group.dims:
+            parts = [chain[name].dataset for chain in chains]
+            joined[name] = xr.concat(parts, "chain").assign_coords(chain=range(len(chains)))
+    return joined
+
+
+def run(client: Client, chains: int, draws: int, runs: int, seed: int) -> xr.DataTree:
+    """The usual groups, and a group `calibration` with each statistic's rank in each run."""
+    data_seed, chain_seed, study_seed = np.random.SeedSequence(seed).spawn(3)
+    with calibration_study.build() as model:
+        pm.set_data({"counts": pm.draw(model["y"], random_seed=np.random.default_rng(data_seed))})
+    client.upload_file(calibration_study.__file__, load=False)
+    sampled = client.map(
+        run_chain, chain_seed.spawn(chains), pickled_model=cloudpickle.dumps(model), draws=draws
+    )
+    counts = [min(RUNS_PER_TASK, runs - done) for done in range(0, runs, RUNS_PER_TASK)]
+    studied = client.map(calibration_study.ranks, counts, study_seed.spawn(len(counts)))
+    result, batches = join_chains(client.gather(sampled)), client.gather(studied)
+    result["calibration"] = xr.Dataset(
+        {name: ("run", np.concatenate([batch[name] for batch in batches])) for name in batches[0]}
+    )
+    return result
+
+
+def main(arguments: list[str] | None = None) -> xr.DataTree:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheduler", nargs="?", help="its address (default: a local cluster)")
+    parser.add_argument("--workers", type=int, default=2, help="of the local cluster")
+    parser.add_argument("--chains", type=int, default=4)
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=100, help="of the calibration study")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args(arguments)
+    for name in ("workers", "chains", "draws", "runs"):
+        if getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
+    local = {"n_workers": options.workers, "threads_per_worker": 1, "dashboard_address": None}
+    with Client(options.scheduler) if options.scheduler else Client(**local) as client:
+        result = run(client, options.chains, options.draws, options.runs, options.seed)
+    print("Inclusion probabilities:", result.posterior["s"].mean(("chain", "draw")).values.round(2))
+    calibration_study.report({name: ranks.values for name, ranks in result.calibration.items()})
+    return result
+
+
+if __name__ == "__main__":
+    main()
