@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint benchmark-tools
+.PHONY: demo test test-oldest install-check lint docs benchmark-tools
 
 demo: .venv/examples.done
 	$(BIN)/python examples/select_variables.py
@@ -12,11 +12,24 @@ demo: .venv/examples.done
 test: .venv/test.done
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
+# The same tests, with every dependency and extra at its lower bound.
+test-oldest: | $(UV)
+	$(UV) venv --quiet --clear .venv-oldest
+	$(UV) pip install --quiet --python .venv-oldest --resolution lowest-direct -r pyproject.toml --all-extras
+	$(UV) pip install --quiet --python .venv-oldest --group test --editable .
+	OPENBLAS_NUM_THREADS=1 .venv-oldest/bin/pytest -n auto --maxprocesses 4
+
+install-check: | $(UV)
+	.ci/check-install $(UV)
+
 lint: .venv/lint.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.done
+	$(BIN)/sphinx-build -W --keep-going docs docs/_build/html
 
 benchmark-tools: .venv/benchmarks.done
 
@@ -30,9 +43,9 @@ $(UV):
 	touch $@
 
 .venv/test.done: .venv/examples.done
-	$(INSTALL) --editable '.[jax]' --group test
+	$(INSTALL) --editable '.[dask,jax]' --group test
 	touch $@
 
-.venv/lint.done .venv/benchmarks.done: .venv/%.done: .venv/examples.done
+.venv/lint.done .venv/docs.done .venv/benchmarks.done: .venv/%.done: .venv/examples.done
 	$(INSTALL) --group $*
 	touch $@

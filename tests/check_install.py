@@ -1,0 +1,22 @@
+"""Run the README's model with an installed package. `make install-check` calls this."""
+
+import re
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+if __name__ == "__main__":
+    package = files("pymc_dpp")
+    assert Path(str(package)).is_relative_to(sys.prefix), f"{package} is not the installed copy"
+    assert package.joinpath("py.typed").is_file()
+
+    readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    names = {}
+    exec(code, names)
+    inclusion = names["idata"].posterior["selected"].mean(("chain", "draw"))
+    # The prior gives no channel more than about 0.2.
+    assert 5 < inclusion.sum() < 15
+    assert inclusion.max() > 0.4
