@@ -4,18 +4,28 @@ Each task has its own seed, so the result does not depend on the workers that ru
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import calibration_study
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from distributed import Client
 
 RUNS_PER_TASK = 10
 
 
-def run_chain(seed: np.random.SeedSequence, pickled_model: bytes, draws: int) -> xr.DataTree:
+def reproducibly[T](task: Callable[..., T], *arguments: Any) -> T:
+    """With fast maths, a graph just compiled rounds differently from one read from the cache."""
+    with pytensor.config.change_flags(numba__fastmath=False):
+        return task(*arguments)
+
+
+def run_chain(pickled_model: bytes, draws: int, seed: np.random.SeedSequence) -> xr.DataTree:
     """The model comes as bytes, so that tasks on one worker never share it."""
     return pm.sample(
         draws,
@@ -43,11 +53,11 @@ def run(client: Client, chains: int, draws: int, runs: int, seed: int) -> xr.Dat
     with calibration_study.build() as model:
         pm.set_data({"counts": pm.draw(model["y"], random_seed=np.random.default_rng(data_seed))})
     client.upload_file(calibration_study.__file__, load=False)
-    sampled = client.map(
-        run_chain, chain_seed.spawn(chains), pickled_model=cloudpickle.dumps(model), draws=draws
-    )
+    chain = partial(reproducibly, run_chain, cloudpickle.dumps(model), draws)
+    sampled = client.map(chain, chain_seed.spawn(chains))
     counts = [min(RUNS_PER_TASK, runs - done) for done in range(0, runs, RUNS_PER_TASK)]
-    studied = client.map(calibration_study.ranks, counts, study_seed.spawn(len(counts)))
+    study = partial(reproducibly, calibration_study.ranks)
+    studied = client.map(study, counts, study_seed.spawn(len(counts)))
     result, batches = join_chains(client.gather(sampled)), client.gather(studied)
     result["calibration"] = xr.Dataset(
         {name: ("run", np.concatenate([batch[name] for batch in batches])) for name in batches[0]}
