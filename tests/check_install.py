@@ -17,6 +17,5 @@ if __name__ == "__main__":
     names = {}
     exec(code, names)
     inclusion = names["idata"].posterior["selected"].mean(("chain", "draw"))
-    # The prior gives no channel more than about 0.2.
     assert 5 < inclusion.sum() < 15
     assert inclusion.max() > 0.4
