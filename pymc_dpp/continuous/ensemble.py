@@ -11,6 +11,8 @@ from scipy import special
 from pymc_dpp.kernels.inputs import ListsItsArguments, as_floats
 from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
 from pymc_dpp.linalg.gaps import log_gaps, separate
+from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
+from pymc_dpp.linalg.vandermonde import log_vandermonde
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:
@@ -21,19 +23,18 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(float(value))
 
 
-def as_positive(value: Any, name: str, ndim: int | None = None) -> Floats:
+def as_positive(value: Any, name: str, ndim: int | None = None, floor: float = 0.0) -> Floats:
     array = as_floats(value, name, ndim)
-    if (array <= 0).any():
-        raise ValueError(f"`{name}` must be positive, but it holds {array.min():g}.")
+    if (array <= floor).any():
+        wanted = f"above {floor:g}" if floor else "positive"
+        raise ValueError(f"`{name}` must be {wanted}, but it holds {array.min():g}.")
     return array
 
 
-def _sum_over_pairs(measure: Callable[[Floats], float]) -> Callable[[Floats, int], Floats]:
-    def total(points: Floats, n: int) -> Floats:
-        sums = [measure(row) for row in np.ascontiguousarray(points).reshape(-1, n)]
-        return np.reshape(sums, points.shape[:-1])
-
-    return total
+def _of_each(measure: Callable[[Any], float], core_ndim: int, x: Floats) -> Floats:
+    batch = np.shape(x)[: np.ndim(x) - core_ndim]
+    members = np.array(x, order="C").reshape(-1, *np.shape(x)[len(batch) :])
+    return np.reshape([measure(member) for member in members], batch)
 
 
 def _log_pairs(distance: Callable[..., Floats], *coordinates: Floats) -> Floats:
@@ -50,8 +51,12 @@ NUMPY = SimpleNamespace(
     sin=np.sin,
     sqrt=np.sqrt,
     gammaln=special.gammaln,
-    log_gaps=_sum_over_pairs(log_gaps),
+    log_gaps=lambda x, n: _of_each(log_gaps, 1, x),
+    log_vandermonde=lambda x: _of_each(lambda one: log_vandermonde(one)[0], 2, x),
+    log_gaussian_gram=lambda x: _of_each(lambda one: log_gaussian_gram(one)[0], 2, x),
+    log_mean_gram=lambda k, d, ratio: _of_each(lambda one: log_mean_gram(one, k, d)[0], 0, ratio),
     log_pairs=_log_pairs,
+    dimension=lambda x: x.shape[-1],
 )
 """What a density is written with. The distributions pass the same functions in PyTensor."""
 
@@ -62,24 +67,38 @@ class Ensemble(ListsItsArguments):
     names: ClassVar[tuple[str, ...]]
     """The parameters, in the order in which `log_density` takes them."""
     signed: ClassVar[tuple[str, ...]] = ()
-    """Those that need not be positive."""
+    """Those that need not be above `floor`."""
+    floor: ClassVar[float] = 0.0
+    vectors: ClassVar[tuple[str, ...]] = ()
+    """Those with an entry for each coordinate of a point."""
+    count_name: ClassVar[str] = "n"
     lower: ClassVar[float] = -np.inf
     upper: ClassVar[float] = np.inf
-    point_shape: ClassVar[tuple[int, ...]] = ()
-    """Points that are single numbers are sorted."""
 
     def __init__(self, n: int, *values: Any) -> None:
-        self.n = as_count(n, "n")
+        self.n = as_count(n, self.count_name)
         self.values = [self.checked(*pair) for pair in zip(self.names, values, strict=True)]
-        self.batch_shape = self.broadcast([value.shape for value in self.values])
+        shapes = [value.shape for value in self.values]
+        self.point_shape, self.batch_shape = self.shape_of_a_point(shapes), self.broadcast(shapes)
+        self.require_feasible(self.n, *self.point_shape)
+
+    @classmethod
+    def require_feasible(cls, n: int, dimension: int = 1) -> None:
+        """Refuse a size at which neither draws nor the density could be computed."""
 
     @classmethod
     def checked(cls, name: str, value: Any) -> Floats:
-        return as_floats(value, name) if name in cls.signed else as_positive(value, name)
+        return as_positive(value, name, floor=-np.inf if name in cls.signed else cls.floor)
+
+    @classmethod
+    def shape_of_a_point(cls, shapes: list[tuple[Any, ...]]) -> tuple[int, ...]:
+        """From the shapes of the parameters. Points that are single numbers are sorted."""
+        return ()
 
     @classmethod
     def broadcast(cls, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
         """The shape of the batch, from those of the parameters."""
+        shapes = [s[:-1] if n in cls.vectors else s for n, s in zip(cls.names, shapes, strict=True)]
         try:
             return np.broadcast_shapes(*shapes)
         except ValueError:

@@ -5,25 +5,24 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_dpp.continuous.ensemble import Ensemble
-from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
+from pymc_dpp.continuous.cloud import Cloud
+from pymc_dpp.linalg.arrays import Floats, row_blocks
 
 MOST_POINTS = 10_000
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
-class FrozenGinibre(Ensemble):
+class FrozenGinibre(Cloud):
     """See `GinibreEnsemble`."""
 
     names = ()
-    point_shape = (2,)
 
     def __init__(self, n: int) -> None:
         super().__init__(n)
 
     @classmethod
-    def supports(cls, x: Any) -> Bools:
-        return (abs(x) < np.inf).all(axis=(-2, -1))
+    def shape_of_a_point(cls, shapes: list[tuple[Any, ...]]) -> tuple[int, ...]:
+        return (2,)
 
     @staticmethod
     def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:

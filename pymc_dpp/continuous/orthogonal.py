@@ -17,6 +17,9 @@ class Determinantal(NamedTuple):
     nodes: Floats
     occupancy: Floats
     """The mean number of points at each node of the grid."""
+    entries: Floats
+    """Of the polynomials' recurrence, as `stieltjes` gives them."""
+    log_mass: float
 
     def typical(self, n: int) -> Floats:
         """Quantiles of the density; off centre, or one would lie between two equal wells."""
@@ -41,7 +44,7 @@ def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinan
             log_norms = float(n * (log_mass + top) + terms.sum())
             # The grid's error falls exponentially, so the finer one is far better than this.
             if last is not None and abs(log_norms - last) < tolerance:
-                return Determinantal(log_norms, nodes, occupancy)
+                return Determinantal(log_norms, nodes, occupancy, entries, log_mass + top)
         last = log_norms
     raise FloatingPointError(UNRESOLVED)
 

@@ -76,32 +76,38 @@ class PointDistribution(Continuous):
         _observed: Any = None,
         **options: Any,
     ) -> Any:
-        frozen, n = cls.frozen, as_count(n, "n")
+        frozen, n = cls.frozen, as_count(n, cls.frozen.count_name)
         require_known(cls, cls._argument_names(), options)
         tensors = [as_parameter(frozen, *pair) for pair in zip(frozen.names, values, strict=True)]
-        frozen.broadcast([tuple(k or 1 for k in present_shape(tensor)) for tensor in tensors])
+        present = [present_shape(tensor) for tensor in tensors]
+        point_shape = frozen.shape_of_a_point(present)
+        frozen.require_feasible(n, *point_shape)
+        frozen.broadcast([tuple(k or 1 for k in shape) for shape in present])
         shapes = {
             "dims": _dims,
             "observed": None if _observed is None else _observed.shape,
             "shape": convert_shape(options.get("shape")),
         }
         for source, shape in shapes.items():
-            _require_ending(source, shape, (n, *frozen.point_shape))
+            _require_ending(frozen, source, shape, (n, *point_shape))
         if _observed is not None:
-            _require_support(frozen, _observed)
+            _require_support(frozen, _observed, is_sorted=not point_shape)
         return super().dist([n, *tensors], **options)
 
     @classmethod
     def _argument_names(cls) -> tuple[str, ...]:
-        return ("n", *cls.frozen.names)
+        return (cls.frozen.count_name, *cls.frozen.names)
 
     @classmethod
     def _random_variable(cls, n: int, *tensors: Any, size: Any = None, rng: Any = None) -> Any:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
-        return cls.rv_type(n)(*tensors, size=size, rng=rng, return_next_rng=True)[1]
+        point_shape = cls.frozen.shape_of_a_point([present_shape(tensor) for tensor in tensors])
+        return cls.rv_type(n, point_shape)(*tensors, size=size, rng=rng, return_next_rng=True)[1]
 
 
-def _require_ending(source: str, shape: Any, ending: tuple[int, ...]) -> None:
+def _require_ending(
+    frozen: type[Ensemble], source: str, shape: Any, ending: tuple[int, ...]
+) -> None:
     if shape is None:
         return
     lengths = tuple(present_length(length) for length in tuple(shape)[-len(ending) :])
@@ -109,45 +115,56 @@ def _require_ending(source: str, shape: Any, ending: tuple[int, ...]) -> None:
         length not in (None, wanted) for length, wanted in zip(lengths, ending, strict=True)
     ):
         raise ValueError(
-            f"The lengths of `{source}` must end in {ending}, as `n` is {ending[0]}, but they end "
-            f"in {lengths}."
+            f"The lengths of `{source}` must end in {ending}, as `{frozen.count_name}` is "
+            f"{ending[0]}, but they end in {lengths}."
         )
 
 
-def _require_support(frozen: type[Ensemble], observed: Any) -> None:
+def _require_support(frozen: type[Ensemble], observed: Any, is_sorted: bool) -> None:
     if not (possible := np.atleast_1d(frozen.supports(observed))).all():
         row = ", ".join(map(str, np.argwhere(~possible)[0]))
+        bounds = f"between {frozen.lower:g} and {frozen.upper:g}"
+        rule = f"ascend strictly, {bounds}. Sort each row with `np.sort`"
         raise ValueError(
-            f"Row {row} of `observed` is impossible: points must ascend strictly, between "
-            f"{frozen.lower:g} and {frozen.upper:g}. Sort each row with `np.sort`."
+            f"Row {row} of `observed` is impossible: points must "
+            f"{rule if is_sorted else f'lie strictly {bounds}'}."
         )
 
 
 @_logprob.register(EnsembleRV)
 def points_logp(op: EnsembleRV, values: Any, rng: Any, size: Any, *tensors: Any, **_: Any) -> Any:
-    frozen, ending = op.frozen, (op.n, *op.frozen.point_shape)
+    frozen, ending = op.frozen, (op.n, *op.point_shape)
     x = pt.as_tensor(values[0]).astype("float64")
-    _require_ending("value", [k or pt.lscalar() for k in x.type.shape], ending)
+    _require_ending(frozen, "value", [k or pt.lscalar() for k in x.type.shape], ending)
     x = pt.specify_shape(x, (None,) * (x.ndim - len(ending)) + ending)
     logp = pt.switch(frozen.supports(x), frozen.log_density(PYTENSOR, x, op.n, *tensors), -np.inf)
-    positive = {n: t for n, t in zip(frozen.names, tensors, strict=True) if n not in frozen.signed}
-    if positive:
-        message = ", ".join(f"{name} > 0" for name in positive)
-        logp = check_parameters(logp, *(tensor > 0 for tensor in positive.values()), msg=message)
+    bounded = {n: t for n, t in zip(frozen.names, tensors, strict=True) if n not in frozen.signed}
+    if bounded:
+        message = ", ".join(f"{name} > {frozen.floor:g}" for name in bounded)
+        logp = check_parameters(logp, *(t > frozen.floor for t in bounded.values()), msg=message)
     return maybe_resize(logp, size)
 
 
 @_support_point.register(EnsembleRV)
 def _typical_points(op: EnsembleRV, rv: Any, rng: Any, size: Any, *tensors: Any) -> Any:
-    starts = type(op)(op.n, starts=True)
+    starts = type(op)(op.n, op.point_shape, starts=True)
     return starts(*tensors, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
+
+
+class _Cube(Interval):
+    """PyMC refuses an entrywise transform on a matrix-valued variable."""
+
+    ndim_supp = 2
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return super().log_jac_det(value, *inputs).sum(axis=(-2, -1))
 
 
 @_default_transform.register(EnsembleRV)
 def _keep_order_and_support(op: EnsembleRV, rv: Any) -> Any:
     frozen = op.frozen
-    if frozen.point_shape:
-        return None
+    if op.point_shape:
+        return None if frozen.upper == np.inf else _Cube(frozen.lower, frozen.upper)
     if frozen.upper == np.inf:
         return Ordered(positive=True) if frozen.lower == 0 else ordered
     return Chain([logodds if frozen.upper == 1 else Interval(0, frozen.upper), ordered])

@@ -1,22 +1,25 @@
 """The Ops behind the laws on points."""
 
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.gradient import grad_not_implemented
 from pytensor.graph.basic import Apply
-from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_dpp.continuous.ensemble import Ensemble
 from pymc_dpp.continuous.polynomial import normalisers
 from pymc_dpp.linalg.arrays import Numbers
-from pymc_dpp.linalg.gaps import log_gaps, repulsion
+from pymc_dpp.ops.determinants import (
+    LogGaps,
+    LogGaussianGram,
+    LogMeanGram,
+    LogVandermonde,
+    log_pairs,
+)
 from pymc_dpp.ops.host import HostOp
-from pymc_dpp.ops.pytensor_internals import rewrite_before_backends
 from pymc_dpp.ops.random import HostRV
 
 _MOST_POINTS_IN_A_MATRIX = 24
@@ -26,71 +29,35 @@ _MOST_POINTS_IN_A_MATRIX = 24
 class EnsembleRV(HostRV):
     """Draws of a frozen ensemble, or its typical points."""
 
-    __props__ = (*RandomVariable.__props__, "n", "starts")
+    __props__ = (*RandomVariable.__props__, "n", "point_shape", "starts")
     frozen: type[Ensemble]
 
-    def __init__(self, n: int, starts: bool = False, inplace: bool = False, **_: Any) -> None:
-        self.n, self.starts = n, starts
-        cores = ",".join("(p)" if name == "potential" else "()" for name in self.frozen.names)
-        signature = f"{cores}->({'n,d' if self.frozen.point_shape else 'n'})"
+    def __init__(
+        self,
+        n: int,
+        point_shape: tuple[int, ...],
+        starts: bool = False,
+        inplace: bool = False,
+        **_: Any,
+    ) -> None:
+        self.n, self.point_shape, self.starts = n, point_shape, starts
+        axes = {"potential": "p"} | dict.fromkeys(self.frozen.vectors, "d")
+        cores = ",".join(f"({axes.get(name, '')})" for name in self.frozen.names)
+        signature = f"{cores}->({'n,d' if point_shape else 'n'})"
         name = type(self).__name__.removesuffix("RV")
         super().__init__(name=name, signature=signature, dtype="float64", inplace=inplace)
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> list[Any]:
-        return [pt.constant(length, dtype="int64") for length in (self.n, *self.frozen.point_shape)]
+        return [pt.constant(length, dtype="int64") for length in (self.n, *self.point_shape)]
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...] | None, *values: Any) -> Any:
         law = self.frozen(self.n, *values)
+        if law.point_shape != self.point_shape:
+            raise ValueError(
+                f"`{law.vectors[0]}` has changed its length from {self.point_shape[0]} to "
+                f"{law.point_shape[0]}. Build the model again."
+            )
         return law.draw(None if self.starts else rng, law.batch_shape if size is None else size)
-
-
-def log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
-    """The sum over pairs of the log of a symmetric function of their differences."""
-    same = pt.eye(coordinates[0].shape[-1], dtype="bool")
-    differences = [pt.switch(same, 1.0, x[..., :, None] - x[..., None, :]) for x in coordinates]
-    return pt.switch(same, 0.0, pt.log(distance(*differences))).sum(axis=(-2, -1)) / 2
-
-
-def _matrix_log_gaps(x: Any) -> list[Any]:
-    value = log_pairs(pt.abs, x)
-    return [value, pt.grad(value.sum(), x)]
-
-
-class LogGaps(HostOp):
-    """points -> (the sum of the logs of all gaps, its gradient), in O(n) memory."""
-
-    __props__ = ()
-
-    def make_node(self, x: Any) -> Apply:
-        return Apply(self, [x], [pt.tensor(dtype="float64", shape=x.type.shape[:-1]), x.type()])
-
-    def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
-        return [shapes[0][:-1], shapes[0]]
-
-    def compute(self, *inputs: Numbers) -> list[Any]:
-        [x] = inputs
-        rows = np.array(x, order="C").reshape(-1, x.shape[-1])
-        values, gradients = np.empty(len(rows)), np.empty(rows.shape)
-        for number, row in enumerate(rows):
-            values[number], gradients[number] = log_gaps(row), repulsion(row)
-        return [values.reshape(x.shape[:-1]), gradients.reshape(x.shape)]
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        [x], (of_value, of_gradient), total = inputs, cotangents, pt.zeros_like(inputs[0])
-        if not isinstance(of_value.type, DisconnectedType):
-            total += of_value[..., None] * outputs[1]
-        if not isinstance(of_gradient.type, DisconnectedType):
-            total += pt.grad(None, x, known_grads={_matrix_log_gaps(x)[1]: of_gradient})
-        return [total]
-
-
-@node_rewriter([LogGaps])
-def log_gaps_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
-    """JAX can then compile and differentiate it, with no call to the host."""
-    return _matrix_log_gaps(node.inputs[0])
-
-
-rewrite_before_backends(log_gaps_as_a_matrix, "jax", position=0.9)
 
 
 class LogNormaliser(HostOp):
@@ -137,6 +104,10 @@ PYTENSOR = SimpleNamespace(
     gammaln=pt.gammaln,
     log_gaps=_log_gaps,
     log_pairs=log_pairs,
+    dimension=lambda x: x.type.shape[-1],
+    log_vandermonde=lambda x: LogVandermonde()(x)[0],
+    log_gaussian_gram=lambda x: LogGaussianGram()(x)[0],
+    log_mean_gram=lambda k, dimension, ratio: LogMeanGram(k, dimension)(ratio)[0],
     length=lambda tensor: tensor.type.shape[-1],
     log_normaliser=lambda n, beta, potential: LogNormaliser(n)(beta, potential),
 )
