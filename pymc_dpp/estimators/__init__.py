@@ -1,0 +1,1 @@
+"""Unbiased estimates of integrals and sums, from the points of a process."""

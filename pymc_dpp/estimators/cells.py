@@ -1,0 +1,49 @@
+"""A partition of a table's rows into cells of similar rows."""
+
+import heapq
+
+import numpy as np
+
+from pymc_dpp.linalg.arrays import Bools, Floats, Ints
+
+_BINS = 64
+
+
+def cells_of(table: Floats, k: int) -> list[Ints]:
+    """Keep halving the cell that adds most variance to a linear sum: size² × spread².
+
+    A split takes a few passes over its cell alone. `table` is reordered and shifted in place.
+    """
+    order = np.arange(len(table))
+    heap = [_entry(table, 0, len(table))]
+    while len(heap) < k:
+        *_, start, stop = heapq.heappop(heap)
+        upper = _upper_side(table[start:stop])
+        moves = np.argsort(upper, kind="stable")
+        table[start:stop], order[start:stop] = table[start:stop][moves], order[start:stop][moves]
+        middle = stop - int(upper.sum())
+        heapq.heappush(heap, _entry(table, start, middle))
+        heapq.heappush(heap, _entry(table, middle, stop))
+    # Which side is the upper one is arbitrary, and must not change what a seed draws.
+    return sorted((order[start:stop] for *_, start, stop in heap), key=lambda cell: cell[0])
+
+
+def _entry(table: Floats, start: int, stop: int) -> tuple[float, int, int, int]:
+    """Centre a cell, and rank it. A single row has no spread and is smallest, so it comes last."""
+    rows, size = table[start:stop], stop - start
+    rows -= np.ones(size) @ rows / size
+    return -size * float(np.vdot(rows, rows)), -size, start, stop
+
+
+def _upper_side(rows: Floats) -> Bools:
+    """Cut across the principal axis, where that leaves the least variance."""
+    axis = rows[np.einsum("ij,ij->i", rows, rows).argmax()]
+    for _ in range(3):
+        axis = (rows @ axis) @ rows
+        axis /= np.linalg.norm(axis) or 1.0
+    places = rows @ axis
+    if not (span := np.ptp(places)) > 1e-100:  # copies of one row
+        return np.arange(len(rows)) >= len(rows) // 2
+    bins = ((places - places.min()) * (_BINS / span)).astype(np.int64).clip(max=_BINS - 1)
+    counts, sums = np.bincount(bins).cumsum()[:-1], np.bincount(bins, places).cumsum()[:-1]
+    return bins > (sums**2 / counts / (len(rows) - counts)).argmax()

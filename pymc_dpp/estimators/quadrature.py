@@ -1,0 +1,147 @@
+"""Monte Carlo integration on the points of a DPP (Gautier 2020, §4.3)."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from rich.progress import Progress
+
+from pymc_dpp.continuous.custom import ContinuousDPP
+from pymc_dpp.continuous.ensemble import as_count
+from pymc_dpp.estimators import rules
+from pymc_dpp.estimators.bases import basis_of
+from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.linalg.arrays import Numbers
+
+_QUIET_SECONDS = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """The result of `integrate`. Estimates have the shape of one value of f."""
+
+    estimate: Any
+    """The mean of `estimates`."""
+    standard_error: Any
+    """Of `estimate`; NaN after one repeat."""
+    estimator: str
+    estimates: Numbers = field(repr=False)
+    """One for each repeat: `weights[r] @ f(nodes[r])`."""
+    nodes: Any = field(repr=False)
+    """One draw for each repeat: an array, or a list where the size of a draw is random."""
+    weights: Any = field(repr=False)
+    coefficients: Numbers | None = field(repr=False)
+    """With "ez", the mean estimate of ∫ f φⱼ w, with a row for each orthonormal function φⱼ."""
+    coefficient_errors: Numbers | None = field(repr=False)
+    """Their standard errors."""
+
+
+def integrate(
+    f: Any,
+    process: Any,
+    *,
+    estimator: str | None = None,
+    repeats: int = 30,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Integral:
+    """Estimate ∫ f w without bias, w being the weight of `process`; or Σ f over its items.
+
+    Parameters
+    ----------
+    f : callable
+        It takes m nodes at once, and returns m numbers or m arrays. Nodes have shape (m, d), or
+        (m,) on the line and the circle. On a finite process they are item numbers.
+    process : frozen process
+        A `MultivariateJacobiEnsemble`, another ensemble at β = 2, a `ContinuousDPP`, or any law
+        on subsets. Its weight is as its class states it, not normalised.
+    estimator : {"ez", "bh", "ht"}, optional
+        Ermakov-Zolotukhin is exact on the span of the process's functions, and best for smooth f
+        in one or two dimensions. Bardenet-Hardy has positive weights and is steadier elsewhere.
+        Horvitz-Thompson is for finite processes. The default is the first that applies.
+    repeats : int, default 30
+        Independent draws, whose spread gives the standard error.
+    random_seed : int or Generator, optional
+    progressbar : bool, default True
+        Show one once the run has taken a second.
+
+    Examples
+    --------
+    >>> from pymc_dpp import MultivariateJacobiEnsemble
+    >>> square = MultivariateJacobiEnsemble.frozen(9, a=[0, 0], b=[0, 0])
+    >>> result = integrate(lambda x: (x**2).prod(axis=1), square, random_seed=1)
+    >>> print((9 * result.estimate).round(10), result.nodes.shape)
+    4.0 (30, 9, 2)
+    """
+    if not callable(f):
+        raise TypeError(f"`f` must be a function of the nodes, but it is a {type(f).__name__}.")
+    repeats, rng = as_count(repeats, "repeats"), np.random.default_rng(random_seed)
+    estimator, rule, work, is_ragged = _prepare(f, process, estimator)
+    # Batches depend on sizes alone, so that a seed fixes the result.
+    step = min(max(2**19 // work, 1), max(repeats // 20, 8))
+    batches, started = [], time.monotonic()
+    bar = Progress()
+    task = bar.add_task("Integrating", total=repeats)
+    with ExitStack() as stack:
+        for done in range(0, repeats, step):
+            is_long = done and time.monotonic() - started > _QUIET_SECONDS
+            if progressbar and is_long and not bar.live.is_started:
+                stack.enter_context(bar)
+            draws = process.sample(min(step, repeats - done), random_seed=rng)
+            with np.errstate(over="ignore", under="ignore"):
+                batches.append(rule(draws))
+            bar.advance(task, len(draws))
+    return _summary(batches, estimator, is_ragged)
+
+
+def _prepare(f: Any, process: Any, estimator: str | None) -> tuple[str, rules.Rule, int, bool]:
+    """The estimator, its rule, the size of one draw's matrix, and whether sizes vary."""
+    if isinstance(process, FiniteProcess):
+        density, name = process.density, _chosen(estimator, ("ht",))
+        work = int(process.inclusion_probabilities().sum() + 1) ** 2
+        return name, rules.horvitz_thompson(f, process), work, density.smallest < density.largest
+    basis = basis_of(process)
+    name = _chosen(estimator, ("bh", "ez") if basis.constant is None else ("ez", "bh"))
+    rule = (rules.ermakov_zolotukhin if name == "ez" else rules.bardenet_hardy)(f, basis)
+    is_ragged = isinstance(process, ContinuousDPP) and not process.has_fixed_size
+    return name, rule, process.n**2, is_ragged
+
+
+def _chosen(estimator: str | None, valid: tuple[str, ...]) -> str:
+    if estimator not in (None, *valid):
+        raise ValueError(f"For this process `estimator` must be in {valid}, not {estimator!r}.")
+    return estimator or valid[0]
+
+
+def _mean_and_error(repeats: Numbers) -> tuple[Any, Any]:
+    mean = repeats.mean(axis=0)
+    if len(repeats) == 1:
+        return mean, np.full(mean.shape, np.nan)[()]
+    # Unlike squares, `hypot` neither overflows nor underflows.
+    return mean, np.hypot.reduce(abs(repeats - mean)) / np.sqrt(len(repeats) * (len(repeats) - 1))
+
+
+def _summary(batches: list[rules.Batch], estimator: str, is_ragged: bool) -> Integral:
+    parts = [batch.values for batch in batches if len(batch.values)] or [np.empty(0)]
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise ValueError(
+            f"`f` must return values of one shape, but it gave {min(shapes)} and {max(shapes)}."
+        )
+    sizes, nodes, weights = (np.concatenate([batch[i] for batch in batches]) for i in range(3))
+    values = np.concatenate(parts)
+    if not np.isfinite(weights).all():
+        raise OverflowError("The weight's mass exceeds the range of floating point.")
+    estimates = np.zeros((len(sizes), *values.shape[1:]))
+    np.add.at(estimates, np.arange(len(sizes)).repeat(sizes), (values.T * weights).T)
+    by_draw = [
+        np.split(flat, sizes.cumsum()[:-1])
+        if is_ragged
+        else flat.reshape(len(sizes), sizes[0], *flat.shape[1:])
+        for flat in (nodes, weights)
+    ]
+    coefficients = [batch.coefficients for batch in batches if batch.coefficients is not None]
+    expansion = _mean_and_error(np.concatenate(coefficients)) if coefficients else (None, None)
+    mean, error = _mean_and_error(estimates)
+    return Integral(mean, error, estimator, estimates, by_draw[0], by_draw[1], *expansion)
