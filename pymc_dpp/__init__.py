@@ -2,6 +2,8 @@
 
 from pymc_dpp import kernels
 from pymc_dpp.continuous import limits
+from pymc_dpp.continuous.custom import ContinuousDPP
+from pymc_dpp.distributions.clouds import GaussianKDPP, MultivariateJacobiEnsemble
 from pymc_dpp.distributions.ensembles import (
     BetaEnsemble,
     CircularEnsemble,
@@ -14,6 +16,8 @@ from pymc_dpp.distributions.regression import LinearRegression
 from pymc_dpp.distributions.slab import SpikeAndSlab
 from pymc_dpp.distributions.subsets import DPP, KDPP, ExtendedLEnsemble, LEnsemble, ProjectionDPP
 from pymc_dpp.distributions.trees import SpanningTree
+from pymc_dpp.estimators.coresets import coreset
+from pymc_dpp.estimators.quadrature import integrate
 from pymc_dpp.finite.items import to_indicators
 from pymc_dpp.plots.inclusion import plot_inclusion
 from pymc_dpp.plots.kernel import plot_kernel
@@ -43,22 +47,27 @@ __all__ = [
     "BasisExchange",
     "BetaEnsemble",
     "CircularEnsemble",
+    "ContinuousDPP",
     "ExtendedLEnsemble",
+    "GaussianKDPP",
     "GinibreEnsemble",
     "HermiteEnsemble",
     "JacobiEnsemble",
     "LEnsemble",
     "LaguerreEnsemble",
     "LinearRegression",
+    "MultivariateJacobiEnsemble",
     "ProjectionDPP",
     "SpanningTree",
     "SpikeAndSlab",
     "TridiagonalGibbs",
     "ZonotopeHitAndRun",
     "co_inclusion",
+    "coreset",
     "diagnose",
     "exact_posterior",
     "group_inclusion",
+    "integrate",
     "kernels",
     "limits",
     "median_subset",

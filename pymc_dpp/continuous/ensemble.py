@@ -12,7 +12,7 @@ from pymc_dpp.kernels.inputs import ListsItsArguments, as_floats
 from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
 from pymc_dpp.linalg.gaps import log_gaps, separate
 from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
-from pymc_dpp.linalg.vandermonde import log_vandermonde
+from pymc_dpp.linalg.vandermonde import first_degrees, log_vandermonde
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:
@@ -37,6 +37,10 @@ def _of_each(measure: Callable[[Any], float], core_ndim: int, x: Floats) -> Floa
     return np.reshape([measure(member) for member in members], batch)
 
 
+def _log_vandermonde(points: Floats) -> float:
+    return log_vandermonde(points, first_degrees(*points.shape))[0]
+
+
 def _log_pairs(distance: Callable[..., Floats], *coordinates: Floats) -> Floats:
     total = np.zeros(coordinates[0].shape[:-1])
     for i in range(1, coordinates[0].shape[-1]):
@@ -52,7 +56,7 @@ NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
     gammaln=special.gammaln,
     log_gaps=lambda x, n: _of_each(log_gaps, 1, x),
-    log_vandermonde=lambda x: _of_each(lambda one: log_vandermonde(one)[0], 2, x),
+    log_vandermonde=lambda x, n: _of_each(_log_vandermonde, 2, x),
     log_gaussian_gram=lambda x: _of_each(lambda one: log_gaussian_gram(one)[0], 2, x),
     log_mean_gram=lambda k, d, ratio: _of_each(lambda one: log_mean_gram(one, k, d)[0], 0, ratio),
     log_pairs=_log_pairs,

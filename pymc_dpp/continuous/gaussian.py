@@ -9,7 +9,7 @@ from pymc_dpp.continuous.cloud import Cloud
 from pymc_dpp.continuous.ensemble import NUMPY
 from pymc_dpp.continuous.projection import Proposals, draw_projections, squared_lengths
 from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
-from pymc_dpp.linalg.gaussian_gram import decay_of, log_mean_gram
+from pymc_dpp.linalg.gaussian_gram import UNRESOLVED, decay_of, log_mean_gram
 from pymc_dpp.linalg.geometric import choose_degrees, symmetric_sums
 from pymc_dpp.linalg.jit import compiled, routine
 from pymc_dpp.linalg.recurrence import fill, hermite_recurrence
@@ -29,6 +29,8 @@ class FrozenGaussianKDPP(Cloud):
 
     def __init__(self, k: int, mu: Any, sigma: Any, lengthscale: Any) -> None:
         super().__init__(k, mu, sigma, lengthscale)
+        if (abs(np.log10(self.values[2]) - np.log10(self.values[1])) >= 149).any():
+            raise OverflowError("`lengthscale` / `sigma` must lie between 1e-149 and 1e149.")
 
     @classmethod
     def require_feasible(cls, n: int, dimension: int = 1) -> None:
@@ -47,12 +49,15 @@ class FrozenGaussianKDPP(Cloud):
         repulsion = math.log_gaussian_gram(centred / lengthscale[..., None, None])
         return normal + repulsion - math.log_mean_gram(n, dimension, lengthscale / sigma)
 
+    def logp(self, points: Any) -> Any:
+        if np.isnan(logp := super().logp(points)).any():
+            raise FloatingPointError(UNRESOLVED)
+        return logp
+
     def _draw_member(self, rng: np.random.Generator, count: int, *values: Any) -> Floats:
         mu, sigma, lengthscale = values
         ratio, shape = float(lengthscale / sigma), (count, self.n, len(mu))
         log_mean, _ = log_mean_gram(ratio, *shape[1:])
-        if np.isnan(log_mean):
-            raise OverflowError("`lengthscale` / `sigma` must lie between 1e-300 and 1e150.")
         draw = _by_rejection if log_mean > np.log(0.1) else _by_eigenfunctions
         return mu + sigma * draw(rng, ratio, *shape)
 
@@ -63,7 +68,7 @@ def _by_rejection(rng: np.random.Generator, ratio: float, count: int, k: int, d:
     while len(missing):
         points[missing] = rng.standard_normal((len(missing), k, d))
         log_chances = NUMPY.log_gaussian_gram(points[missing] / ratio)
-        missing = missing[-rng.standard_exponential(len(missing)) > log_chances]
+        missing = missing[~(-rng.standard_exponential(len(missing)) < log_chances)]
     return points
 
 

@@ -9,6 +9,7 @@ from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 from typing import Any
 
 import numpy as np
+from numba import objmode
 
 from pymc_dpp.linalg.arrays import Floats, Numbers
 from pymc_dpp.linalg.geometric import symmetric_sums
@@ -18,16 +19,22 @@ from pymc_dpp.linalg.vandermonde import has_ties
 _DIGITS = (36, 72, 144, 288, 576, 1152)
 _SPARE_DIGITS = 7
 _MOST_IN_DECIMALS = 300
+UNRESOLVED = (
+    "At this `lengthscale` the points' determinant needs extended precision, whose limits are "
+    f"{_MOST_IN_DECIMALS} points and {_DIGITS[-1]:,} digits. Use a shorter one."
+)
 
 
+@compiled
 def decay_of(ratio: float) -> float:
     """Under Normal(0, I / ratio²) the kernel's eigenvalues are (1 - B)ᵈ Bᵐ. This is -log B."""
     return 2 * math.asinh(ratio / 2)
 
 
+@compiled
 def log_mean_gram(ratio: float, k: int, dimension: int) -> tuple[float, float]:
     """The log of the determinant's mean over k such points, k! eₖ, and its derivative."""
-    if not 1e-300 < ratio < 1e150:
+    if not 1e-150 < ratio < 1e150:
         return np.nan, np.nan
     decay = decay_of(ratio)
     logs, slope = symmetric_sums(decay, dimension, k)
@@ -35,33 +42,33 @@ def log_mean_gram(ratio: float, k: int, dimension: int) -> tuple[float, float]:
     return value, (slope + k * dimension / math.expm1(decay)) / math.hypot(1, ratio / 2)
 
 
+@compiled
 def log_gaussian_gram(points: Floats) -> tuple[float, Floats]:
-    k = len(points)
+    """NaN where it is `UNRESOLVED`, so that a wild leapfrog step diverges and the run goes on."""
+    k, value = len(points), 0.0
     pivots, gradient = np.empty(k), np.zeros(points.shape)
-    if (
-        0
-        < _eliminate(points, np.empty((k + 1, k)), pivots, gradient)
-        < 10.0 ** (16 - _SPARE_DIGITS)
-    ):
-        return np.log(pivots).sum(), gradient
-    if not np.isfinite(points).all() or has_ties(points):
+    if 0 < _eliminate(points, np.empty((k + 1, k)), pivots, gradient) < 10 ** (16 - _SPARE_DIGITS):
+        for pivot in pivots:
+            value += np.log(pivot)
+    elif has_ties(points):
         return -np.inf, np.zeros(points.shape)
-    return _in_decimals(points)
+    else:
+        with objmode(value="float64"):
+            value = _in_decimals(points, gradient)
+    return value, gradient
 
 
-def _in_decimals(points: Floats) -> tuple[float, Floats]:
+def _in_decimals(points: Floats, gradient: Floats) -> float:
     k, exact = len(points), np.frompyfunc(Decimal.from_float, 1, 1)(points)
     eliminate: Any = _eliminate
-    for digits in _DIGITS if k <= _MOST_IN_DECIMALS else ():
+    for digits in _DIGITS if k <= _MOST_IN_DECIMALS and np.isfinite(points).all() else ():
         with localcontext(Context(digits, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])):
-            pivots, gradient = np.empty(k, object), np.zeros(points.shape, object)
-            loss = eliminate.py_func(exact, np.empty((k + 1, k), object), pivots, gradient)
+            pivots, slopes = np.empty(k, object), np.zeros(points.shape, object)
+            loss = eliminate.py_func(exact, np.empty((k + 1, k), object), pivots, slopes)
             if 0 < loss < 10 ** (digits - 2 * _SPARE_DIGITS):
-                return float(pivots.prod().ln(Context(20))), gradient.astype(float)
-    raise FloatingPointError(
-        "At this `lengthscale` the points' determinant needs extended precision, whose limits are "
-        f"{_MOST_IN_DECIMALS} points and {_DIGITS[-1]:,} digits. Use a shorter one."
-    )
+                gradient[:] = slopes
+                return float(pivots.prod().ln(Context(20)))
+    return np.nan
 
 
 @compiled

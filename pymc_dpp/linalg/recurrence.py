@@ -80,6 +80,15 @@ def fill_point(centres: Floats, links: Floats, point: Floats, tops: Ints, tables
     return log_scale
 
 
+@routine
+def multiply(tables: Floats, degrees: Ints, row: Floats) -> None:
+    for j in range(len(degrees)):
+        product = 1.0
+        for axis in range(degrees.shape[1]):
+            product *= tables[axis, np.uint64(degrees[j, axis])]
+        row[j] = product
+
+
 @compiled
 def _products(
     centres: Floats,
@@ -95,8 +104,4 @@ def _products(
         own = group % len(degrees)
         for i in range(points.shape[1]):
             log_scales[group, i] = fill_point(centres, links, points[group, i], tops[own], tables)
-            for j in range(degrees.shape[1]):
-                product = 1.0
-                for axis in range(degrees.shape[2]):
-                    product *= tables[axis, np.uint64(degrees[own, j, axis])]
-                rows[group, i, j] = product
+            multiply(tables, degrees[own], rows[group, i])

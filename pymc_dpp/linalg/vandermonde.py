@@ -4,11 +4,10 @@ from functools import lru_cache
 from itertools import count, islice, product
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.jit import compiled
-from pymc_dpp.linalg.recurrence import Recurrence, fill_point
+from pymc_dpp.linalg.recurrence import fill_point, multiply
 from pymc_dpp.linalg.stieltjes import stieltjes
 
 
@@ -26,38 +25,56 @@ def first_degrees(n: int, dimension: int) -> Ints:
     return np.array(list(islice(ordered, n)))
 
 
+@compiled
 def has_ties(points: Floats) -> bool:
-    return len(np.unique(points, axis=0)) < len(points)
+    for i in range(len(points)):
+        for j in range(i):
+            axis = 0
+            while axis < points.shape[1] and points[i, axis] == points[j, axis]:
+                axis += 1
+            if axis == points.shape[1]:
+                return True
+    return False
 
 
-def log_vandermonde(points: Floats) -> tuple[float, Floats]:
+@compiled
+def log_vandermonde(points: Floats, degrees: Ints) -> tuple[float, Floats]:
     """The log of its absolute value, and the gradient of that.
 
     Monomials would lose every digit. Polynomials that are orthonormal over the points' own
     coordinates give the same determinant, but for their leading coefficients.
     """
-    degrees, gradient = first_degrees(*points.shape), np.zeros(points.shape)
-    tops = degrees.max(axis=0)
-    recurrence = Recurrence(*np.zeros((2, len(tops), tops.max() + 1)))
-    log_leading = _fit(np.ascontiguousarray(points.T), degrees, tops, *recurrence)
-    if not np.isfinite(log_leading):  # too few different values along an axis
+    (n, dimension), gradient = points.shape, np.zeros(points.shape)
+    tops, length = np.zeros(dimension, np.int64), 1
+    for axis in range(dimension):
+        for j in range(n):
+            tops[axis] = max(tops[axis], degrees[j, axis])
+        length = max(length, tops[axis] + 1)
+    centres, links = np.zeros((dimension, length)), np.zeros((dimension, length))
+    value = -_fit(points, degrees, tops, centres, links)
+    # Not `isfinite`, which numba computes as x - x, and then simplifies.
+    if not abs(value) < np.inf or has_ties(points):  # too few different values along an axis
         return -np.inf, gradient
-    rows, log_scales = recurrence.products(points[None], degrees[None])
-    factors, swaps, singular = lapack.dgetrf(rows[0].T, overwrite_a=True)
-    pivots = np.abs(factors.diagonal())
-    if singular or (pivots.min() < 1e-9 and has_ties(points)):
+    tables, rows = np.zeros(links.shape), np.empty((n, n))
+    for i in range(n):
+        value += fill_point(centres, links, points[i], tops, tables)
+        multiply(tables, degrees, rows[i])
+    value += np.linalg.slogdet(rows.T)[1]
+    if not value > -np.inf:
         return -np.inf, gradient
-    inverse = lapack.dgetri(factors, swaps, lwork=64 * len(points), overwrite_lu=True)[0]
-    _pull_back(*recurrence, points, degrees, tops, np.ascontiguousarray(inverse), gradient)
-    return np.log(pivots).sum() + log_scales.sum() - log_leading, gradient
+    _pull_back(centres, links, points, degrees, tops, np.linalg.inv(rows.T), gradient)
+    return value, gradient
 
 
 @compiled
-def _fit(coordinates: Floats, degrees: Ints, tops: Ints, centres: Floats, links: Floats) -> float:
+def _fit(points: Floats, degrees: Ints, tops: Ints, centres: Floats, links: Floats) -> float:
     """Write the recurrences, and return the log of the product of all leading coefficients."""
     total, even, logs = 0.0, np.zeros(len(degrees)), np.zeros(links.shape[1])
+    coordinates = np.zeros(len(points))
     for axis in range(len(tops)):
-        entries = stieltjes(coordinates[axis], even, tops[axis] + 1)[0]
+        for i in range(len(points)):
+            coordinates[i] = points[i, axis]
+        entries = stieltjes(coordinates, even, tops[axis] + 1)[0]
         for j in range(tops[axis]):
             centres[axis, j], links[axis, j + 1] = entries[2 * j], np.sqrt(entries[2 * j + 1])
             logs[j + 1] = logs[j] - np.log(links[axis, j + 1])
@@ -76,7 +93,7 @@ def _pull_back(
     weights: Floats,
     gradient: Floats,
 ) -> None:
-    """The gradient of Σ weights × `Recurrence.products`, with the scales held fixed."""
+    """The gradient of Σ weights × the rows of products, with the scales held fixed."""
     tables, slopes = np.zeros(links.shape), np.zeros(links.shape[1])
     for i in range(len(points)):
         fill_point(centres, links, points[i], tops, tables)

@@ -1,9 +1,9 @@
 """The log-determinants by which points repel each other, each with its gradient."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
@@ -13,9 +13,10 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pymc_dpp.linalg.arrays import Floats, Numbers
 from pymc_dpp.linalg.gaps import log_gaps, repulsion
 from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
-from pymc_dpp.linalg.vandermonde import log_vandermonde
+from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.vandermonde import first_degrees, log_vandermonde
 from pymc_dpp.ops.host import HostOp
-from pymc_dpp.ops.pytensor_internals import rewrite_before_backends
+from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
 
 
 class WithGradient(HostOp):
@@ -23,9 +24,9 @@ class WithGradient(HostOp):
 
     __props__: tuple[str, ...] = ()
     core_ndim: ClassVar[int]
-
-    @abstractmethod
-    def measure(self, member: Floats) -> tuple[float, Any]: ...
+    measure: ClassVar[Any]
+    """Compiled: (one member, *constants) -> (the number, its gradient)."""
+    constants: tuple[Any, ...] = ()
 
     def as_graph(self, x: Any) -> Any:
         """The value in plain PyTensor, for second derivatives; None if there is no such form."""
@@ -39,11 +40,9 @@ class WithGradient(HostOp):
 
     def compute(self, *inputs: Numbers) -> list[Any]:
         x = np.array(inputs[0], order="C")
-        if x.ndim == self.core_ndim:
-            return list(self.measure(x))
         values, gradients = np.empty(x.shape[: x.ndim - self.core_ndim]), np.empty(x.shape)
         for index in np.ndindex(values.shape):
-            values[index], gradients[index] = self.measure(x[index])
+            values[index], gradients[index] = self.measure(x[index], *self.constants)
         return [values, gradients]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
@@ -57,6 +56,25 @@ class WithGradient(HostOp):
         return [total]
 
 
+@register_numba(WithGradient)
+def _numba_form(op: WithGradient, node: Apply, **kwargs: Any) -> tuple[Any, str]:
+    """A call to the host would take the interpreter's lock, which slows nutpie several times."""
+    measure, constants, batch_ndim = op.measure, op.constants, node.outputs[0].ndim
+
+    @numba.njit
+    def with_gradient(x: Floats) -> tuple[Floats, Floats]:
+        members = x.copy().reshape((-1, *x.shape[batch_ndim:]))
+        values, gradients, filled = np.empty(len(members)), np.empty(x.size), 0
+        for number in range(len(members)):
+            values[number], gradient = measure(members[number], *constants)
+            for slope in np.asarray(gradient).flat:
+                gradients[filled] = slope
+                filled += 1
+        return values.reshape(x.shape[:batch_ndim]), gradients.reshape(x.shape)
+
+    return with_gradient, f"{op}, {batch_ndim}, {measure._cache.digest.hex()}"
+
+
 def log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
     """The sum over pairs of the log of a symmetric function of their differences."""
     same = pt.eye(coordinates[0].shape[-1], dtype="bool")
@@ -64,13 +82,15 @@ def log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
     return pt.switch(same, 0.0, pt.log(distance(*differences))).sum(axis=(-2, -1)) / 2
 
 
+@compiled
+def _gaps_and_repulsion(points: Floats) -> tuple[float, Floats]:
+    return log_gaps(points), repulsion(points)
+
+
 class LogGaps(WithGradient):
     """The sum of the logs of all gaps between points on a line, in O(n) memory."""
 
-    core_ndim = 1
-
-    def measure(self, member: Floats) -> tuple[float, Any]:
-        return log_gaps(member), repulsion(member)
+    core_ndim, measure = 1, staticmethod(_gaps_and_repulsion)
 
     def as_graph(self, x: Any) -> Any:
         return log_pairs(pt.abs, x)
@@ -87,20 +107,15 @@ rewrite_before_backends(log_gaps_as_a_matrix, "jax", position=0.9)
 
 
 class LogVandermonde(WithGradient):
-    core_ndim = 2
+    __props__ = ("n", "dimension")
+    core_ndim, measure = 2, staticmethod(log_vandermonde)
 
-    def measure(self, member: Floats) -> tuple[float, Any]:
-        return log_vandermonde(member)
+    def __init__(self, n: int, dimension: int) -> None:
+        self.n, self.dimension, self.constants = n, dimension, (first_degrees(n, dimension),)
 
 
 class LogGaussianGram(WithGradient):
-    core_ndim = 2
-
-    def measure(self, member: Floats) -> tuple[float, Any]:
-        try:
-            return log_gaussian_gram(member)
-        except FloatingPointError:  # a wild leapfrog step must diverge, and not end the run
-            return np.nan, np.zeros(member.shape)
+    core_ndim, measure = 2, staticmethod(log_gaussian_gram)
 
     def as_graph(self, x: Any) -> Any:
         squares = ((x[..., :, None, :] - x[..., None, :, :]) ** 2).sum(axis=-1)
@@ -111,10 +126,7 @@ class LogMeanGram(WithGradient):
     """lengthscale / sigma -> the log of `GaussianKDPP`'s normaliser."""
 
     __props__ = ("k", "dimension")
-    core_ndim = 0
+    core_ndim, measure = 0, staticmethod(log_mean_gram)
 
     def __init__(self, k: int, dimension: int) -> None:
-        self.k, self.dimension = k, dimension
-
-    def measure(self, member: Floats) -> tuple[float, Any]:
-        return log_mean_gram(float(member), self.k, self.dimension)
+        self.k, self.dimension = self.constants = k, dimension
