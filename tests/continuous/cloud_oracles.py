@@ -1,0 +1,78 @@
+"""Exact answers for laws in several dimensions, from SciPy's polynomials and Gauss rules."""
+
+from fractions import Fraction
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from tests.continuous.oracles import assert_independent_mean
+
+
+def tensor_rule(rules):
+    """Nodes (m, d) and weights, from a rule for each coordinate."""
+    nodes, weights = (np.array(list(product(*part))) for part in zip(*rules, strict=True))
+    return nodes, weights.prod(axis=1)
+
+
+def jacobi_rule(a, b, order):
+    return tensor_rule([special.roots_jacobi(order, *pair) for pair in zip(a, b, strict=True)])
+
+
+def jacobi_functions(n, a, b, x):
+    """(m, n): the orthonormal polynomials."""
+    indices = product(range(int(n ** (1 / len(a))) + 1), repeat=len(a))
+    degrees = np.array(sorted(indices, key=lambda k: (max(k), k))[:n])
+    values = np.ones((len(x), n))
+    for k, alpha, beta, column in zip(degrees.T, a, b, x.T, strict=True):
+        nodes, weights = special.roots_jacobi(k.max() + 1, alpha, beta)
+        norms = np.sqrt(weights @ special.eval_jacobi(k, alpha, beta, nodes[:, None]) ** 2)
+        values *= special.eval_jacobi(k, alpha, beta, column[:, None]) / norms
+    return values
+
+
+def statistics(x):
+    """Functions of one point, along the last axis: each coordinate, its powers, and a product."""
+    return np.concatenate([x, x**2, x**3, x[..., :1] * x[..., -1:] ** 2], axis=-1)
+
+
+def dpp_moments(factor, values):
+    """The mean and variance of Σ value, for the kernel factor @ factor.T on weighted nodes."""
+    density = (factor**2).sum(axis=1)
+    pairs = [((factor.T * column @ factor) ** 2).sum() for column in values.T]
+    return density @ values, density @ values**2 - pairs
+
+
+def assert_sums_match(sums, mean, variance):
+    assert_independent_mean(sums, mean)
+    assert_independent_mean((sums - mean) ** 2, variance)
+
+
+def gaussian_moments(k, dimension, lengthscale, order):
+    """Of the sums of `statistics` under a standard Normal law: a finite k-DPP on Gauss nodes."""
+    x, weights = tensor_rule([special.roots_hermitenorm(order)] * dimension)
+    kernel = np.exp(-((x[:, None] - x) ** 2).sum(axis=-1) / 2 / lengthscale**2)
+    spectrum, vectors = np.linalg.eigh(kernel * np.sqrt(np.outer(weights, weights)))
+    spectrum, vectors = spectrum[-120:].clip(0) / spectrum[-k], vectors[:, -120:]
+
+    def without(left_out):
+        return np.poly(-np.delete(spectrum, left_out))[max(k - len(left_out), 0)]
+
+    size = len(spectrum)
+    singles = spectrum * [without([i]) for i in range(size)] / without([])
+    pairs = np.zeros((size, size))
+    for i, j in zip(*np.triu_indices(size if k > 1 else 0, 1), strict=True):
+        pairs[i, j] = pairs[j, i] = spectrum[i] * spectrum[j] * without([i, j])
+    pairs /= without([])
+    values = statistics(x)
+    mean, squares = singles @ (vectors.T**2 @ values), singles @ (vectors.T**2 @ values**2)
+    for number, column in enumerate(values.T):
+        matrix = vectors.T * column @ vectors
+        squares[number] += (pairs * (np.outer(*[matrix.diagonal()] * 2) - matrix**2)).sum()
+    return mean, squares - mean**2
+
+
+def log_of(fraction):
+    fraction = Fraction(fraction)
+    shift = fraction.numerator.bit_length() - fraction.denominator.bit_length()
+    return np.log(float(fraction / Fraction(2) ** shift)) + shift * np.log(2)
