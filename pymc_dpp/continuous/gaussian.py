@@ -8,10 +8,10 @@ import numpy as np
 from pymc_dpp.continuous.cloud import Cloud
 from pymc_dpp.continuous.ensemble import NUMPY
 from pymc_dpp.continuous.projection import Proposals, draw_projections, squared_lengths
-from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
+from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.gaussian_gram import UNRESOLVED, decay_of, log_mean_gram
 from pymc_dpp.linalg.geometric import choose_degrees, symmetric_sums
-from pymc_dpp.linalg.jit import compiled, routine
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, routine
 from pymc_dpp.linalg.recurrence import fill, hermite_recurrence
 from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
 
@@ -83,8 +83,7 @@ def _by_eigenfunctions(
     def propose(draws: Ints, m: int) -> Proposals:
         wanted = degrees[draws[:, None], rng.integers(k, size=(len(draws), m))].ravel()
         points = np.empty((len(draws), m, d))
-        for part in row_blocks(len(wanted), len(links) // 8):
-            _from_squares(new_stream(rng), centres, links, wanted[part], points.ravel()[part])
+        _from_squares(new_stream(rng), centres, links, wanted, points.ravel())
         rows, _ = recurrence.products(points, degrees[draws])
         return Proposals(points, rows, squared_lengths(rows))
 
@@ -111,6 +110,7 @@ def _from_squares(
     warm_up(stream)
     table = np.empty(len(links))
     for i in range(len(degrees)):
+        allow_interrupt()
         target, edge = (1 - uniform(stream)) / 2, 2 * np.sqrt(degrees[i] + 0.5)
         x, low, high = edge * np.cos(np.pi * target), 0.0, edge + 10
         while True:

@@ -11,7 +11,7 @@ which has no subtraction and cuts off no tail. B = exp(-decay).
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.stream import Stream, uniform, warm_up
 
 
@@ -49,6 +49,7 @@ def choose_degrees(stream: Stream, decay: float, logs: Floats, degrees: Ints) ->
     # The rows that agree in all the entries chosen so far: their number, kept at the first.
     sizes = np.zeros(k, np.int64)
     for chosen in range(n_sets):
+        allow_interrupt()
         sizes[0] = k
         for d in range(dimension, 0, -1):
             row = 0

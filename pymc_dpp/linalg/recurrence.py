@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import compiled, routine
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, routine
 
 _HUGE = 1e100
 
@@ -103,5 +103,6 @@ def _products(
     for group in range(len(points)):
         own = group % len(degrees)
         for i in range(points.shape[1]):
+            allow_interrupt()
             log_scales[group, i] = fill_point(centres, links, points[group, i], tops[own], tables)
             multiply(tables, degrees[own], rows[group, i])

@@ -72,7 +72,7 @@ def _numba_form(op: WithGradient, node: Apply, **kwargs: Any) -> tuple[Any, str]
                 filled += 1
         return values.reshape(x.shape[:batch_ndim]), gradients.reshape(x.shape)
 
-    return with_gradient, f"{op}, {batch_ndim}, {measure._cache.digest.hex()}"
+    return with_gradient, f"{op}, {batch_ndim}, {measure.digest.hex()}"
 
 
 def log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
