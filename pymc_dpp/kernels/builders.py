@@ -52,7 +52,10 @@ def correlation(X: Any, repulsion: Any = 1.0) -> Any:
     if n_items > n_rows or is_symbolic(repulsion):
         if n_rows > n_items:
             directions = np.linalg.qr(directions.T, mode="r").T
-        kernel = LowRank(repulsion**0.5 * directions, 1 - repulsion)
+        else:  # reflect out the direction that centring emptied: full rank factorises far faster
+            directions = directions[:, :-1] + directions[:, -1:] / (np.sqrt(n_rows) - 1)
+        build: Any = LowRank if is_symbolic(repulsion) else LowRank.adopting
+        kernel = build(repulsion**0.5 * directions, 1 - repulsion)
         kernel.labels = labels
         return kernel
     require_dense_fit((n_items, n_items), "correlation(X)")

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.general import indefinite
@@ -31,7 +32,7 @@ class Dense(Kernel):
         self._even = present.max() <= _EVEN_DIAGONAL * present.min()
         balance = np.full_like(diagonal, present.max()) if self._even else diagonal
         balanced = _scaled(matrix, np.where(empty, 0.0, balance))
-        values, vectors = np.linalg.eigh(balanced)
+        values, vectors = _eigenpairs(balanced)
         kept = values > _noise_level(values, matrix, name, precision)
         self._values, self._vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
         self._vectors[empty] = 0.0
@@ -52,9 +53,29 @@ class Dense(Kernel):
     def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
         if self._even and not len(include) and np.array_equal(log_weights, self.log_diagonal):
             return Spectrum(np.log(self._values) + self._log_balance, self._vectors)
+        shifts = log_weights - np.log(self._balanced_diagonal.clip(1e-300))
+        gentle = np.isfinite(shifts).all() and np.ptp(shifts) <= np.log(_EVEN_DIAGONAL)
+        ample = len(self._values) == len(shifts) and self._values[0] > 1e-7 * self._values[-1]
+        if gentle and ample and not len(include):  # no digit is at risk, so the plain way serves
+            scales = np.exp((log_weights - log_weights.max()) / 2)
+            values, vectors = np.linalg.eigh(scales[:, None] * self.unit.values * scales)
+            return Spectrum(np.log(values) + log_weights.max(), np.ascontiguousarray(vectors))
         spectrum = super()._decompose(log_weights, include)
         spectrum.log_dropped = -np.inf  # a dense matrix holds nothing below its rounding
         return spectrum
+
+
+def _eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
+    """In ascending order. A smooth kernel has a low rank to rounding, and gives just that many."""
+    if len(matrix) > 100:
+        tolerance = 8 * EPS * matrix.diagonal().max()
+        triangle, order, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=tolerance)
+        if rank < len(matrix) / 3:
+            factor = np.triu(triangle[:rank])[:, np.argsort(order)].T
+            vectors, singular, _ = np.linalg.svd(factor, full_matrices=False)
+            if np.linalg.norm(matrix - factor @ factor.T) <= 64 * EPS * singular[0] ** 2:
+                return singular[::-1] ** 2, vectors[:, ::-1]
+    return np.linalg.eigh(matrix)
 
 
 def _scaled(matrix: Floats, diagonal: Floats) -> Floats:

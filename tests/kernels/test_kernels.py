@@ -133,3 +133,14 @@ def test_correlation_of_a_wide_table_is_low_rank(repulsion):
     assert isinstance(kernel, LowRank)
     dense = repulsion * np.corrcoef(X.T) + (1 - repulsion) * np.eye(12)
     assert_allclose(marginals(kernel), marginals(dense))
+
+
+@pytest.mark.parametrize("exponent", [1, 2], ids=["full rank", "low rank"])
+def test_larger_dense_kernels_under_gentle_qualities(exponent):
+    points, quality = np.linspace(0, 3, 150), np.linspace(0.5, 2, 150)
+    L = np.exp(-(np.abs(points[:, None] - points) ** exponent))
+    weighted = quality[:, None] * L * quality
+    process = dpp.LEnsemble.frozen(L, quality=quality)
+    marginal = np.linalg.solve(np.eye(150) + weighted, weighted)
+    np.testing.assert_allclose(process.marginal_kernel(), marginal, atol=1e-10)
+    assert process.logp([]) == pytest.approx(-np.linalg.slogdet(np.eye(150) + weighted)[1])
