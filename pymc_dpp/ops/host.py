@@ -57,14 +57,23 @@ def _call(handle: int, inputs: tuple[Numbers, ...]) -> Any:
     return results if len(results) > 1 else results[0]
 
 
+def _handle_for(op: HostOp, types: list[Any]) -> int:
+    """That of an equal node if there is one, since its machine code is then in the cache."""
+    for handle, twin in list(_NODES.items()):  # noqa: B007
+        if twin.op == op and [output.type for output in twin.outputs] == types:
+            break
+    else:
+        handle = next(_HANDLES)
+        twin = _NODES[handle] = Apply(op, [], [kind() for kind in types])
+    # The node itself may be a stand-in that dies at once, so the Op keeps a bare twin alive.
+    op.__dict__.setdefault("_twins", set()).add(twin)
+    return handle
+
+
 @register_numba(HostOp)
 def _numba_form(op: HostOp, node: Apply, **kwargs: Any) -> tuple[Any, str]:
     """Machine code holds a handle and no data, so its disk cache serves any kernel."""
-    handle = next(_HANDLES)
-    # `node` may be a stand-in that dies at once, so the Op keeps a bare twin of it alive.
-    twin = Apply(op, [], [output.type() for output in node.outputs])
-    op.__dict__.setdefault("_twins", []).append(twin)
-    _NODES[handle] = twin
+    handle = _handle_for(op, [output.type for output in node.outputs])
     arrays = [
         numba.types.Array(numba.from_dtype(np.dtype(output.type.dtype)), output.type.ndim, "C")
         for output in node.outputs
