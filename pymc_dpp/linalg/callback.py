@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from pymc_dpp.linalg.arrays import Ints
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import compiled, inner, raise_if
 
 FAILED = 1
 """The position of the flag."""
@@ -20,12 +20,14 @@ FAILED = 1
 
 @intrinsic
 def call_table(typing_context: Any, table: Any) -> Any:
-    """Call `double f(table, table)`."""
+    """Call `double f(table, table)`. An error from Python within it, such as Ctrl-C, goes on up."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(table)(context, builder, arguments[0]).data
         kind = ir.FunctionType(ir.DoubleType(), [data.type, data.type])
-        return builder.call(builder.inttoptr(builder.load(data), kind.as_pointer()), [data, data])
+        result = builder.call(builder.inttoptr(builder.load(data), kind.as_pointer()), [data, data])
+        raise_if(context, builder, context.get_python_api(builder).err_occurred())
+        return result
 
     return types.float64(table), generate
 

@@ -8,7 +8,7 @@ eigenvalues of a positive matrix to full relative accuracy.
 import numpy as np
 
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.sturm import (
     COUNT,
     CROWDING,
@@ -101,6 +101,7 @@ def _solve(
         state[_LOW, k], state[_HIGH, k], state[_LAST_STEP, k], active[k] = 0.0, top, np.inf, k
     while n_active:
         for start in range(0, n_active, LANES):
+            allow_interrupt()
             _probe(circle, u, v, roots, state, active[start : min(start + LANES, n_active)], work)
         for k in range(1, n):
             state[_LOW, k] = max(state[_LOW, k], state[_LOW, k - 1])

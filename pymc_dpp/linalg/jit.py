@@ -89,6 +89,12 @@ def inner[F: Callable[..., Any]](function: F) -> F:
     return routine(function, forceinline=True)
 
 
+def raise_if(context: Any, builder: Any, value: Any) -> None:
+    """Unless `value` is zero, leave with the exception that Python has already set."""
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, value)):
+        context.call_conv.return_exc(builder)
+
+
 @intrinsic
 def allow_interrupt(typing_context: Any) -> Any:
     """Raise KeyboardInterrupt if Ctrl-C was pressed. It takes nanoseconds, and needs the GIL."""
@@ -96,8 +102,7 @@ def allow_interrupt(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(32), [])
         check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
-        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(check, []))):
-            context.call_conv.return_exc(builder)
+        raise_if(context, builder, builder.call(check, []))
         return context.get_dummy_value()
 
     return types.none(), generate

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Subsets, submatrix
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 
 
 class UnitMatrix(NamedTuple):
@@ -192,6 +192,7 @@ def _log_minors(
     result = np.empty(len(offsets) - 1)
     lower, duals = workspace(offsets)
     for subset in range(len(result)):
+        allow_interrupt()
         members = items[offsets[subset] : offsets[subset + 1]]
         size = len(members)
         log_det = cholesky(values, factored, members, lower)

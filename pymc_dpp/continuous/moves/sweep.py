@@ -7,7 +7,7 @@ conditional follows, for any degree, from the power series of the walks on eithe
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform, warm_up
 
 type Coefficients = tuple[float, ...]
@@ -36,6 +36,7 @@ def sweep(
     ahead, work = np.empty((size // 2 + 2, n_terms)), np.empty((6, n_terms))
     warm_up(stream)
     for _ in range(sweeps):
+        allow_interrupt()
         side = below(stream, 2)
         for i in range(size):
             mirrored[i] = entries[size - 1 - i if side else i]

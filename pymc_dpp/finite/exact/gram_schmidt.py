@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_dpp.finite.exact.complement import gather, project, reset, shrink
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 from pymc_dpp.linalg.stream import Stream, locate, uniform
 
 
@@ -26,6 +26,7 @@ def by_gram_schmidt(
     reset(basis)
     n_left = size
     while n_left > 0:
+        allow_interrupt()
         item = locate(residuals, uniform(stream) * residuals.sum())
         residuals[item] = 0.0
         outside = project(basis, n_left, rows[item], coordinates)

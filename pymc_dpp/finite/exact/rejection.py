@@ -3,7 +3,7 @@
 from pymc_dpp.finite.exact.complement import gather, project, reset, shrink
 from pymc_dpp.linalg.alias import draw_row
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import inner
+from pymc_dpp.linalg.jit import allow_interrupt, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform
 
 
@@ -27,6 +27,8 @@ def by_rejection(
         whole = gather(vectors, item, chosen, row)
         outside = project(basis, n_left, row, coordinates)
         if outside > (1 - uniform(stream)) * whole:
+            if size > 200:
+                allow_interrupt()
             items[size - n_left] = item
             if n_left > 1:
                 shrink(basis, n_left, coordinates, outside, row)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Bools, Floats, Numbers
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 
 
 @compiled
@@ -14,6 +14,7 @@ def by_elimination(kernel: Numbers, uniforms: Floats) -> Bools:
     for draw in range(n_draws):
         # Row i of `work` is conditioned on each earlier item in turn, while it is in the cache.
         for item in range(n_items):
+            allow_interrupt()
             row = work[item]
             for column in range(n_items):
                 row[column] = kernel[item, column]

@@ -8,7 +8,7 @@ from pymc_dpp.finite.exact.gram_schmidt import by_gram_schmidt
 from pymc_dpp.finite.exact.rejection import by_rejection
 from pymc_dpp.finite.exact.tree import Tree
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.lanes import aligned, padded
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
@@ -110,6 +110,7 @@ def _draw(
     items, offsets = np.empty(0, np.int64), np.zeros(n_draws + 1, np.int64)
     space = np.empty(0)
     for draw in range(n_draws):
+        allow_interrupt()
         size = count = _choose(stream, chances, chosen)
         start = offsets[draw]
         offsets[draw + 1] = start + size

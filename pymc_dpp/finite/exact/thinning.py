@@ -7,7 +7,7 @@ lower triangular and UᵀU = I + L. Only items that pass a coin of that chance g
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 
 
 @compiled
@@ -40,6 +40,7 @@ def by_thinning(factor: Floats, uniforms: Floats) -> Ints:
     row = np.empty(candidates)
     for item in range(n_items):
         if uniforms[item] < 1 - factor[item, item] ** -2:
+            allow_interrupt()
             for slot in range(count):
                 row[slot] = factor[item, taken[slot]]
             repulsion = _quadratic_form(excess, row[:count], lower)

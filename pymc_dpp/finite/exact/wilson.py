@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_dpp.finite.exact.walk import Walk, next_arc, typical_node
 from pymc_dpp.linalg.arrays import Bools
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 from pymc_dpp.linalg.stream import Stream, warm_up
 
 
@@ -26,6 +26,8 @@ def by_wilson(stream: Stream, walk: Walk, most_steps: int, rows: Bools) -> int:
                 exits[node] = arc = next_arc(stream, walk, node)
                 node = walk.heads[arc]
                 steps += 1
+                if steps % 2**20 == 0:
+                    allow_interrupt()
                 if steps > most_steps:
                     return row
             node = start

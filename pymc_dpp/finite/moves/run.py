@@ -7,7 +7,8 @@ from pymc_dpp.finite.moves.jump import jump
 from pymc_dpp.finite.moves.resample import any_slot, resample
 from pymc_dpp.finite.moves.target import Target, log_remainder
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.callback import has_failed
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform, warm_up
 
 
@@ -30,7 +31,11 @@ def _one_run(
     sweep = target.largest - target.n_forced if target.smallest == target.largest else 0
     turns_left = moves % sweep if sweep and uniform(stream) < 0.5 else 0
     accepted, shuffled = 0, False
-    for _ in range(moves):
+    for move in range(moves):
+        if move % 16 == 0:
+            allow_interrupt()
+            if has_failed(target.callback):
+                break
         if turns_left == 0:
             turns_left, shuffled = sweep, False
         turns_left -= 1
