@@ -38,6 +38,14 @@ def as_items(value: Any, name: str, n_items: int, labels: pd.Index | None = None
     return items.astype(np.int64)
 
 
+def named_items(value: Any, name: str, n_items: int, labels: pd.Index | None) -> Ints:
+    """The same, but where the labels are numbers, numbers are labels."""
+    if labels is not None and labels.dtype.kind in "iuf":
+        listed = np.asarray(list(value) if isinstance(value, Iterable) else [value])
+        value = listed if listed.dtype.kind == "b" else _positions(listed, name, labels)
+    return as_items(value, name, n_items, labels)
+
+
 def as_size(value: Any, name: str = "k") -> int:
     size = float(as_floats(value, name, ndim=0))
     if size % 1 or size < 0:
@@ -82,9 +90,6 @@ def to_indicators(subsets: Iterable[Any], items: int | Iterable[Any]) -> Ints:
         name = f"subsets[{row}]"
         if isinstance(subset, str) or not isinstance(subset, Iterable):
             raise ValueError(f"`{name}` must be a list of items, but it is {subset!r}.")
-        listed: Any = np.asarray(subset if isinstance(subset, np.ndarray) else list(subset))
-        if labels is not None and labels.dtype.kind in "iuf":
-            listed = _positions(listed.tolist(), name, labels)
-        rows.append(as_items(listed, name, n_items, labels))
+        rows.append(named_items(subset, name, n_items, labels))
     require_dense_fit((len(rows), n_items), "subsets")
     return Subsets.from_list(rows).to_indicators(n_items)

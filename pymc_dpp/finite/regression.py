@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.finite.moves.posterior import Term
-from pymc_dpp.finite.moves.target import G_PRIOR
+from pymc_dpp.finite.moves.target import G_PRIOR, Term
 from pymc_dpp.kernels.columns import standardise
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import compiled

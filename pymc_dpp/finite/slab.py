@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_dpp.finite.moves.posterior import Term
-from pymc_dpp.finite.moves.target import GAUSSIAN
+from pymc_dpp.finite.moves.target import GAUSSIAN, Term
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.jit import compiled
 from pymc_dpp.linalg.minors import UnitMatrix, cholesky, solve_lower, solve_upper

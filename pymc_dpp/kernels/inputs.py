@@ -14,6 +14,7 @@ from pymc_dpp.linalg.arrays import EPS, Floats, Numbers
 
 MOST_DENSE_ENTRIES = 20_000**2
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+_STRUCTURED = "`kernels.LowRank` has no limit, nor have draws and steps on `kernels.Lazy`."
 
 
 class ListsItsArguments:
@@ -34,11 +35,11 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, Variable)
 
 
-def require_dense_fit(shape: tuple[int, ...], name: str) -> None:
+def require_dense_fit(shape: tuple[int, ...], name: str, remedy: str = _STRUCTURED) -> None:
     if np.prod(shape, dtype=float) > MOST_DENSE_ENTRIES:
         raise MemoryError(
             f"`{name}` would be a dense array of shape {shape}, and the limit is 20,000 × 20,000 "
-            "entries. `kernels.LowRank` has no limit, nor have draws and steps on `kernels.Lazy`."
+            f"entries. {remedy}"
         )
 
 

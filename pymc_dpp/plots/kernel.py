@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_dpp.finite.items import named_items
 from pymc_dpp.plots.panels import Panels
-from pymc_dpp.stats.arguments import named_items
 from pymc_dpp.stats.kernels import read_kernels
 from pymc_dpp.stats.reading import Selection
 

@@ -11,8 +11,8 @@ import scipy.sparse
 from arviz_stats.base import array_stats
 
 from pymc_dpp.continuous.ensemble import as_count
+from pymc_dpp.finite.items import named_items
 from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
-from pymc_dpp.stats.arguments import named_items
 
 FEWEST_DRAWS = 4
 """That ArviZ needs in a chain for ESS and R-hat."""

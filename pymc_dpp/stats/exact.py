@@ -9,9 +9,9 @@ from pymc.model import modelcontext
 from scipy.special import softmax
 
 from pymc_dpp.distributions.dependants import is_subset, subset_labels
-from pymc_dpp.finite.moves.posterior import Callback
+from pymc_dpp.finite.moves.chain import SubsetChain
 from pymc_dpp.linalg.arrays import Floats, Subsets
-from pymc_dpp.linalg.callback import FAILED, log_rest
+from pymc_dpp.linalg.callback import log_rest
 from pymc_dpp.ops.graphs import present_shape
 from pymc_dpp.stats.draws import SubsetDraws
 from pymc_dpp.steps.assemble import dependants_of
@@ -67,8 +67,7 @@ def exact_posterior(model: Any = None, var_name: str | None = None) -> SubsetDra
     for regression in given.dependants:
         assert isinstance(regression, RegressionDependants)
         log_weights += regression.log_evidence(subsets)
-    if chain.callback is not None:
-        log_weights += _log_terms(chain.callback, subsets)
+    log_weights += _log_terms(chain, subsets)
     if not (possible := log_weights > -np.inf).any():
         raise ValueError(f"The model gives every value of `{subset.name}` probability zero.")
     subsets, labels = subsets.take(possible), subset_labels(subset, model)
@@ -116,11 +115,12 @@ def _closed_conditional(model: Any, subset: Any) -> Conditional:
     return given
 
 
-def _log_terms(callback: Callback, subsets: Subsets) -> Floats:
-    values = np.empty(len(subsets.sizes))
+def _log_terms(chain: SubsetChain, subsets: Subsets) -> Floats:
+    callback, values = chain.callback, np.zeros(len(subsets.sizes))
+    if callback is None:
+        return values
     for index, row in enumerate(subsets.to_indicators(len(callback.indicators))):
         callback.indicators[:] = row
         values[index] = log_rest(callback.table)
-        if callback.table[FAILED]:
-            callback.replay()
+        chain.raise_failure()
     return values

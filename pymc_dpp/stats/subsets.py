@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse
 
 from pymc_dpp.continuous.ensemble import as_count
-from pymc_dpp.kernels.inputs import MOST_DENSE_ENTRIES
+from pymc_dpp.kernels.inputs import require_dense_fit
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.stats.draws import SubsetDraws
 from pymc_dpp.stats.reading import Selection
@@ -119,10 +119,7 @@ def co_inclusion(
 def pair_table(draws: SubsetDraws, positions: Ints, kind: str) -> Floats:
     if kind not in KINDS:
         raise ValueError(f"`kind` must be one of {list(KINDS)}, not {kind!r}.")
-    if len(positions) ** 2 > MOST_DENSE_ENTRIES:
-        raise MemoryError(
-            "A table of pairs holds up to 20,000 items. Lower `top`, or name `items`."
-        )
+    require_dense_fit((len(positions),) * 2, "co_inclusion", "Lower `top`, or name `items`.")
     columns = draws.by_item[:, positions].astype(float)
     weights = np.ones(columns.shape[0]) if draws.probabilities is None else draws.probabilities
     joint = (columns.T @ columns.multiply(weights[:, None])).toarray() / weights.sum()

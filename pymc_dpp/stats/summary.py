@@ -10,9 +10,9 @@ import scipy.sparse
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
+from pymc_dpp.finite.items import named_items
 from pymc_dpp.kernels.inputs import agreed_labels
 from pymc_dpp.linalg.arrays import Subsets
-from pymc_dpp.stats.arguments import named_items
 from pymc_dpp.stats.draws import SubsetDraws
 from pymc_dpp.stats.reading import Selection
 

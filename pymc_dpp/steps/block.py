@@ -9,7 +9,6 @@ from pymc.exceptions import SamplingError
 from pymc_dpp.finite.moves.search import candidates
 from pymc_dpp.finite.moves.tuning import Effort, Tuner
 from pymc_dpp.linalg.arrays import Numbers, Subsets
-from pymc_dpp.steps.chains import effort_for
 from pymc_dpp.steps.conditional import Conditional, Row
 from pymc_dpp.steps.correction import Correction
 from pymc_dpp.steps.dependants import draw_one
@@ -69,7 +68,7 @@ class SubsetBlock:
         count = min(tuner.room or 256, 1 + 2**17 // n_items, 1 + int(3e7 / work))
         members = np.flatnonzero(point[self.name])
         subsets, acceptance = posterior.run(rng, members, plan, count * looks, plan.moves)
-        tuner.record(subsets, count)
+        tuner.record(subsets, count, posterior.shortlist)
         subsets = subsets.take(np.arange(count * looks) % looks == looks - 1)
         columns = {self.name: subsets.to_indicators(n_items)}
         for dependant in self._dependants:
@@ -97,7 +96,7 @@ class SubsetBlock:
                 )
             indicators[row] = 0
             indicators[row][members] = 1
-            tuner.record(Subsets.single(members), 1)
+            tuner.record(Subsets.single(members), 1, posterior.shortlist)
             acceptance, moves = acceptance + share / len(self._tuners), moves + plan.moves
         size = indicators.sum()
         if self._given.size_name is not None:
@@ -121,7 +120,7 @@ class SubsetBlock:
             effort = effort._replace(least=_LEAST_UNDER_TERMS)
         for row, chain in chains.items():
             inclusion = chain.prior.rough_inclusion()
-            budget = effort_for(chain, inclusion, effort)
+            budget = chain.budget(inclusion, effort)
             self._tuners[row] = Tuner(inclusion, self._tune, self._moves, budget)
 
         def allowed(subsets: dict[Row, Any]) -> bool:

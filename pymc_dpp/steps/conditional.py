@@ -6,7 +6,7 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.blocking import PointType
 
-from pymc_dpp.finite.moves.posterior import Posterior
+from pymc_dpp.finite.moves.chain import SubsetChain
 from pymc_dpp.ops.native import NativeCallback, NativeFunction
 from pymc_dpp.steps.chains import MakeChain
 from pymc_dpp.steps.dependants import Dependants, accounted_by, variables_of
@@ -42,7 +42,7 @@ class Conditional:
         """The value variables on which the chains depend."""
         self.reads += [name for dependant in dependants for name in dependant.names]
         self._make_chain = make_chain
-        self._chains: dict[Row, Posterior] = {}
+        self._chains: dict[Row, SubsetChain] = {}
 
     def reset(self, tune: int) -> None:
         self._read_prior.reset()
@@ -51,7 +51,7 @@ class Conditional:
             dependant.reset(tune)
         self._chains = {}
 
-    def chain(self, point: PointType, row: Row = (), trust: float = 1.0) -> Posterior:
+    def chain(self, point: PointType, row: Row = (), trust: float = 1.0) -> SubsetChain:
         """Its Gram matrices are kept for as long as the prior and the evidence stand still."""
         prior = self.law.process(self._read_prior(point), row)
         evidence = [dependant.evidence(point, trust) for dependant in self.dependants]

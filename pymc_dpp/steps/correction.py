@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.blocking import PointType
 
-from pymc_dpp.finite.moves.posterior import Posterior
+from pymc_dpp.finite.moves.chain import SubsetChain
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.steps.dependants import Dependants
@@ -92,7 +92,7 @@ class Correction:
         rng: np.random.Generator,
         point: PointType,
         members: Ints,
-        chain: tuple[Posterior, Plan] | None,
+        chain: tuple[SubsetChain, Plan] | None,
         trust: float,
         tuning: bool,
     ) -> tuple[PointType, Ints, float]:
@@ -163,6 +163,6 @@ class Correction:
         return state
 
 
-def _firmest_first(members: Ints, chain: tuple[Posterior, Plan] | None) -> Ints:
+def _firmest_first(members: Ints, chain: tuple[SubsetChain, Plan] | None) -> Ints:
     """A fixed order, in which the coming and going of rare items disturbs the others least."""
     return members if chain is None else members[np.lexsort((members, -chain[1].favour[members]))]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pymc.blocking import PointType
 
-from pymc_dpp.finite.moves.posterior import Term
+from pymc_dpp.finite.moves.target import Term
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
 
 

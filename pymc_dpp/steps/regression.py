@@ -8,7 +8,7 @@ from pymc.logprob.transforms import LogTransform
 from pytensor.graph.traversal import ancestors
 
 from pymc_dpp.distributions.regression_variables import GPriorRV, InterceptRV, ResponseRV, SigmaRV
-from pymc_dpp.finite.moves.posterior import Term
+from pymc_dpp.finite.moves.target import Term
 from pymc_dpp.finite.regression import Design, Parameters, Regression
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
 from pymc_dpp.steps.dependants import Dependants

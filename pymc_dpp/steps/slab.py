@@ -11,7 +11,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import graph_replace
 
-from pymc_dpp.finite.moves.posterior import Term
+from pymc_dpp.finite.moves.target import Term
 from pymc_dpp.finite.slab import GaussianSlab
 from pymc_dpp.finite.surrogate import Surrogate
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets

@@ -311,3 +311,19 @@ def test_bad_data_leave_the_model_as_it_was(options, message):
         with pytest.raises(ValueError, match=message):
             dpp.LinearRegression("y", subset=subset, **{"X": FRAME, "observed": Y} | options)
     assert list(model.named_vars) == ["s"]
+
+
+def test_sure_predictors_among_very_many_are_found_in_tuning():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 30_000))
+    X[:, -1] = X[:, 0] + 1e-4 * rng.normal(size=120)
+    with pm.Model():
+        subset = dpp.LEnsemble("s", dpp.kernels.LowRank(np.empty((30_000, 0)), 1e-4))
+        dpp.LinearRegression(
+            "y", X, subset, observed=3 * X[:, :4].sum(axis=1) + rng.normal(size=120)
+        )
+        step = dpp.AddDeleteSwap(moves=400)
+        draws = sample(150, tune=150, step=step, var_names=["s"]).posterior["s"].values
+    assert draws[..., 1:4].all()
+    assert (draws[..., 0] + draws[..., -1]).all()
+    assert 0.25 < draws[..., -1].mean(axis=1).min() <= draws[..., -1].mean(axis=1).max() < 0.75

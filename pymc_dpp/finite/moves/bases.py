@@ -4,20 +4,19 @@ from abc import abstractmethod
 
 import numpy as np
 
-from pymc_dpp.finite.moves.posterior import Callback, Posterior
-from pymc_dpp.finite.moves.tuning import Plan
+from pymc_dpp.finite.moves.chain import Callback, SubsetChain
+from pymc_dpp.finite.moves.tuning import Effort, Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
-from pymc_dpp.linalg.callback import FAILED, log_rest
+from pymc_dpp.linalg.callback import log_rest
 from pymc_dpp.linalg.stream import Stream, new_stream
 
 
-class BasisChain(Posterior):
+class BasisChain(SubsetChain):
     """Proposals keep the prior invariant, and the rest of the model accepts or rejects them."""
 
     def __init__(self, prior: FiniteProcess, callback: Callback | None = None) -> None:
-        self.prior, self.evidence, self.callback = prior, (), callback
-        self.density = prior.density.steady or prior.density
+        super().__init__(prior, (), callback)
 
     @property
     @abstractmethod
@@ -33,15 +32,16 @@ class BasisChain(Posterior):
         `marks` holds the members' indicators. If `table` fails, it is left as it was then.
         """
 
-    def rebind(self, callback: Callback | None) -> None:
-        self.callback = callback
+    def budget(self, inclusion: Floats, effort: Effort) -> Effort:
+        ratio = Plan(1, inclusion, inclusion.sum()).cost / self.move_cost
+        return Effort(*(ratio * work for work in effort))
 
     def allows(self, members: Ints) -> bool:
         if not self.density.allows(members):
             return False
         table, marks = self._marked(members)
         rest = log_rest(table)
-        self._clear(table, marks)
+        self._clear(marks)
         return rest > -np.inf
 
     def run(
@@ -50,7 +50,7 @@ class BasisChain(Posterior):
         table, marks = self._marked(members)
         draws = np.empty((n_draws, len(members)), dtype=np.int64)
         acceptance = self._move(new_stream(rng), members, moves, table, marks, draws)
-        self._clear(table, marks)
+        self._clear(marks)
         return Subsets(draws.ravel(), np.arange(n_draws + 1) * len(members)), acceptance
 
     def _marked(self, members: Ints) -> tuple[Ints, Ints]:
@@ -61,7 +61,6 @@ class BasisChain(Posterior):
         marks[members] = 1
         return table, marks
 
-    def _clear(self, table: Ints, marks: Ints) -> None:
-        if self.callback is not None and table[FAILED]:
-            self.callback.replay()
+    def _clear(self, marks: Ints) -> None:
+        self.raise_failure()
         marks[:] = 0

@@ -1,51 +1,30 @@
 """A prior on subsets times the evidence for them, and the chain that explores it."""
 
-import operator
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import logit
 
+from pymc_dpp.finite.moves.chain import Callback, SubsetChain
 from pymc_dpp.finite.moves.run import remainder_at, run_moves
-from pymc_dpp.finite.moves.target import MINOR, Target
+from pymc_dpp.finite.moves.screening import screen
+from pymc_dpp.finite.moves.target import MINOR, Target, Term
 from pymc_dpp.finite.moves.tuning import Plan
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
+from pymc_dpp.kernels.inputs import require_dense_fit
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets
 from pymc_dpp.linalg.bordered import Bordered
-from pymc_dpp.linalg.callback import FAILED
 from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.on_demand import Definite
 from pymc_dpp.linalg.stream import new_stream
 
+_FEWER = "A chain holds subsets of up to about 7,000 items. Exact draws have no such limit."
 _NO_BORDER = np.empty((0, 0), dtype=np.complex128)
 
 
-class Term(NamedTuple):
-    """A factor of the target that follows from a Gram matrix. `target` lists the kinds."""
-
-    kind: int
-    gram: Definite
-    largest: int
-    log_weights: Floats | float = 0.0
-    response: Floats | None = None
-    floor: float = 0.0
-    power: int = 0
-
-
-class Callback(Protocol):
-    """The rest of a model, compiled to a function of `indicators`, which are 0 between calls."""
-
-    table: Ints
-    indicators: Ints
-
-    def replay(self) -> None:
-        """Raise in Python the exception that the compiled function had to swallow."""
-
-
-class Posterior:
+class Posterior(SubsetChain):
     """The target on all items. With `any_size`, the prior is a k-DPP whose k moves too."""
 
     def __init__(
@@ -55,8 +34,8 @@ class Posterior:
         callback: Callback | None = None,
         any_size: bool = False,
     ) -> None:
-        self.prior, self.evidence, self.callback = prior, evidence, callback
-        density = prior.density.steady or prior.density
+        super().__init__(prior, evidence, callback)
+        density = self.density
         if any_size:
             weighted = getattr(prior, "weighted", None)
             if not isinstance(weighted, WeightedSymmetric):
@@ -90,9 +69,6 @@ class Posterior:
             self.jump_share = 0.02 if evidence and density.smallest > len(density.include) else 0.0
         self._whole: tuple[Plan, Target] | None = None
 
-    def is_made_of(self, prior: FiniteProcess, evidence: Sequence[Term]) -> bool:
-        return prior is self.prior and all(map(operator.is_, evidence, self.evidence))
-
     def rebind(self, callback: Callback | None) -> None:
         """Keep the Gram matrices when only the rest of the model has moved."""
         self.callback = callback
@@ -102,6 +78,10 @@ class Posterior:
                 plan,
                 target._replace(callback=callback.table, indicators=callback.indicators),
             )
+
+    def shortlist(self, members: Ints) -> Ints:
+        found = [screen(term, members, self.free) for term in self.evidence]
+        return np.concatenate([NO_ITEMS, *found])
 
     def allows(self, members: Ints) -> bool:
         subsets = Subsets.single(members)
@@ -115,13 +95,12 @@ class Posterior:
             return True
         target = self._on_pool(members, np.ones(len(members)), 1.0)
         remainder = remainder_at(target, np.arange(len(members)))
-        self._raise_failure()
+        self.raise_failure()
         return remainder > -np.inf
 
     def run(
         self, rng: np.random.Generator, members: Ints, plan: Plan, n_draws: int, moves: int
     ) -> tuple[Subsets, Floats]:
-        """Draws that lie `moves` moves apart, and the share of moves accepted for each."""
         if plan.pool_rates is None:
             if self._whole is None or self._whole[0] is not plan:
                 pool = np.append(self.density.include, np.flatnonzero(self.free))
@@ -157,6 +136,7 @@ class Posterior:
 
     def _on_pool(self, pool: Ints, favour: Floats, chances: Floats | float) -> Target:
         n_items, terms = len(pool), self.terms
+        require_dense_fit((len(terms), n_items, n_items), "the step's Gram matrices", _FEWER)
         width = (n_items // WIDTH + 1) * WIDTH  # whole lanes, with a column for the response
         odds, grams = np.zeros(width), np.zeros((len(terms), n_items + 1, width))
         odds[:n_items] = np.exp(self.log_odds[pool].clip(-300, 300)) / chances
@@ -193,9 +173,5 @@ class Posterior:
         items, offsets, acceptance = run_moves(
             new_stream(rng), target, positions, n_draws, moves, self.jump_share
         )
-        self._raise_failure()
+        self.raise_failure()
         return Subsets(items, offsets), acceptance
-
-    def _raise_failure(self) -> None:
-        if self.callback is not None and self.callback.table[FAILED]:
-            self.callback.replay()

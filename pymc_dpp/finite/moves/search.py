@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_dpp.finite.moves.posterior import Posterior
+from pymc_dpp.finite.moves.chain import SubsetChain
 from pymc_dpp.linalg.arrays import Ints
 
 
-def candidates(posterior: Posterior, rng: np.random.Generator, count: int) -> Iterator[Ints]:
+def candidates(posterior: SubsetChain, rng: np.random.Generator, count: int) -> Iterator[Ints]:
     """Draws from the prior, and the same cut or filled to any size that it allows."""
     prior, density = posterior.prior, posterior.density
     allowed = np.flatnonzero(density.log_weights > -np.inf)

@@ -13,6 +13,7 @@ from pymc_dpp.linalg.bordered import log_bordered_minor
 from pymc_dpp.linalg.callback import FAILED, call_table
 from pymc_dpp.linalg.chain_rule import log_by_chain_rule
 from pymc_dpp.linalg.jit import inner, routine
+from pymc_dpp.linalg.on_demand import Definite
 
 MINOR = 0
 """The term det G_S."""
@@ -20,6 +21,18 @@ G_PRIOR = 1
 """The term (floor + 1 - R²_S)^(-power / 2), where R² is that of the response on S."""
 GAUSSIAN = 2
 """The term det(G_S)^(-1/2) exp(bᵀ G_S⁻¹ b / 2), where b is the response on S."""
+
+
+class Term(NamedTuple):
+    """A factor of the target that follows from a Gram matrix. Its kind is one of those."""
+
+    kind: int
+    gram: Definite
+    largest: int
+    log_weights: Floats | float = 0.0
+    response: Floats | None = None
+    floor: float = 0.0
+    power: int = 0
 
 
 class Target(NamedTuple):

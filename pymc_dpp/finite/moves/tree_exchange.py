@@ -9,7 +9,7 @@ from pymc_dpp.finite.moves.bases import BasisChain
 from pymc_dpp.finite.trees import FrozenSpanningTree
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.callback import has_failed, log_rest
-from pymc_dpp.linalg.jit import compiled, inner, routine
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner, routine
 from pymc_dpp.linalg.stream import Stream, below, locate, uniform, warm_up
 
 _FURTHER = 0.25
@@ -113,6 +113,7 @@ def _run(
     acceptance, rest = np.zeros(len(draws)), log_rest(table)
     for draw in range(len(draws)):
         for _ in range(moves if len(spare) else 0):
+            allow_interrupt()
             count = 0
             for _ in range(len(history)):
                 slot = below(stream, len(spare))

@@ -1,5 +1,6 @@
 """How many moves make a draw, and which items to propose. Learnt from draws, not the clock."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 
 _LARGEST_WHOLE_POOL = 400
 _MOST_WATCHED = 256
+_SHORTLIST_SHARE = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,21 +80,25 @@ class Tuner:
             return 1
         return int(np.clip(self._effort.exploration / (self.plan.moves * self.plan.cost), 1, 8))
 
-    def record(self, looks: Subsets, n_draws: int) -> None:
+    def record(self, looks: Subsets, n_draws: int, shortlist: Callable[[Ints], Ints]) -> None:
         if not self._remaining:
             return
         self._window.append(looks)
         self._filled += n_draws
         if not self.room:
             self._remaining -= self._length
-            self._adapt(Subsets.join(self._window))
+            self._adapt(Subsets.join(self._window), shortlist)
             doubled = 2 * self._length
             self._length = doubled if self._remaining >= 2.5 * doubled else self._remaining
             self._window, self._filled = [], 0
 
-    def _adapt(self, window: Subsets) -> None:
+    def _adapt(self, window: Subsets, shortlist: Callable[[Ints], Ints]) -> None:
         counts = np.bincount(window.items, minlength=len(self._base))
-        plan = Plan(self.plan.moves, (self._base + 3 * _shares(counts)) / 4, window.sizes.mean())
+        favour = (self._base + 3 * _shares(counts)) / 4
+        if self.plan.pool_rates is not None:
+            unseen = shortlist(window.items[window.offsets[-2] :])
+            np.add.at(favour, unseen, _SHORTLIST_SHARE / max(len(unseen), 1))
+        plan = Plan(self.plan.moves, _shares(favour), window.sizes.mean())
         if not self._fixed:
             # A window spent in one mode looks fast, so the estimate may fall only slowly.
             relaxation = plan.moves * _relaxation_time(window, counts)

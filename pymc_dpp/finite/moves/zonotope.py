@@ -7,13 +7,13 @@ point in the tile and the direction are drawn afresh for each move, so the state
 import numpy as np
 
 from pymc_dpp.finite.moves.bases import BasisChain
+from pymc_dpp.finite.moves.chain import Callback
 from pymc_dpp.finite.moves.chord import Chord, choose_tile, make_chord, zeros
-from pymc_dpp.finite.moves.posterior import Callback
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.trees import FrozenSpanningTree
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.callback import has_failed, log_rest
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.lanes import WIDTH
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.linalg.stream import Stream, uniform, warm_up
@@ -63,6 +63,7 @@ def _run(
     acceptance, rest = np.zeros(len(draws)), log_rest(table)
     for draw in range(len(draws)):
         for _ in range(moves):
+            allow_interrupt()
             _draw_line(stream, chord, basis)
             if not choose_tile(stream, chord, tableau, basis) > 0:
                 continue
