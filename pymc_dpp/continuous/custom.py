@@ -67,12 +67,13 @@ class ContinuousDPP(ListsItsArguments):
         self, functions: Any, base: Any, eigenvalues: Any = 1, *, bound: Any = None
     ) -> None:
         listed = isinstance(functions, list | tuple)
-        self._functions, self._base = tuple(functions) if listed else (functions,), BaseLaw(base)
+        self._functions = tuple(functions) if listed else (functions,)
         if not self._functions or not all(map(callable, self._functions)):
             raise TypeError(
                 "`functions` must be a callable or a list of them. ContinuousDPP is not a PyMC "
                 "variable, and takes no name."
             )
+        self._base = BaseLaw(base)
         self.point_shape, self._stretched = self._base.shape, bound is None
         dimension = len(self._base.parts)
         self.n = n = self._evaluate(np.full((1, dimension), 0.4))[0].shape[1]
@@ -101,9 +102,9 @@ class ContinuousDPP(ListsItsArguments):
     def has_fixed_size(self) -> bool:
         return bool(np.isin(self.eigenvalues, (0, 1)).all())
 
-    def functions(self, points: Floats) -> Floats:
+    def functions(self, points: Any) -> Floats:
         """(m, n): the functions at m points."""
-        x = points.reshape(len(points), *self.point_shape)
+        x = np.reshape(points, (len(points), *self.point_shape))
         parts = [values_at(function, x, "functions") for function in self._functions]
         if (most := max(part.ndim for part in parts)) > 2:
             raise ValueError(f"`functions` must return a vector or a matrix, not {most} axes.")

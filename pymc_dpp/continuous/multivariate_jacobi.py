@@ -1,6 +1,6 @@
 """The multivariate Jacobi ensemble (Bardenet and Hardy 2020; Gautier 2020, §4.2 and §4.4.1)."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,22 @@ from pymc_dpp.linalg.recurrence import fill, jacobi_recurrence
 from pymc_dpp.linalg.stream import Stream, below, new_stream, uniform, warm_up
 from pymc_dpp.linalg.vandermonde import first_degrees
 
+_LARGEST_EXPONENT = 1e9
 _EDGE = 1 - 4 * EPS
 """Anything nearer to 1 would not survive the trip through a transform and back."""
 
 
 def log_monic_norms(math: Any, degrees: Any, a: Any, b: Any) -> Any:
     """log ∫ P² (1 - x)^a (1 + x)^b, for the monic orthogonal polynomial P of each degree."""
-    total, raised = a + b + 1, np.maximum(degrees, 1)  # at degree 0 two poles would cancel
+    total, lower = (a + 1) + (b + 1), np.maximum(degrees - 1, 0)  # at degree 0 two poles cancel
     return (
-        (2 * degrees + total) * np.log(2)
+        (2 * degrees - 1 + total) * np.log(2)
         + special.gammaln(degrees + 1)
         + math.gammaln(degrees + a + 1)
         + math.gammaln(degrees + b + 1)
-        + math.gammaln(raised + total)
-        - math.gammaln(raised + degrees + total)
-        - math.gammaln(2 * degrees + total + 1)
+        + math.gammaln(lower + total)
+        - math.gammaln(lower + degrees + total)
+        - math.gammaln(2 * degrees + total)
     )
 
 
@@ -71,11 +72,15 @@ class FrozenMultivariateJacobi(Cloud):
 
     def _draw_member(self, rng: np.random.Generator, count: int, *values: Any) -> Floats:
         a, b = values
+        if max(*a, *b) > _LARGEST_EXPONENT:
+            raise OverflowError(
+                f"Draws need `a` and `b` of {_LARGEST_EXPONENT:g} at most. Larger ones crowd the "
+                "points closer than floating point can tell apart."
+            )
         if len(a) == 1:
             points = rng.permuted(_on_a_line(rng, count, self.n, a[0], b[0]), axis=1)[..., None]
         else:
-            kind = _Arcsine if max(abs(a).max(), abs(b).max()) <= 0.5 else _Boxes
-            propose = partial(kind(self.n, a, b).propose, rng)
+            propose = partial(_proposer(self.n, tuple(a), tuple(b)).propose, rng)
             points = draw_projections(rng, propose, count, self.n, len(a))
         return points.clip(-_EDGE, _EDGE)
 
@@ -99,6 +104,12 @@ class _Proposer:
 
     def envelopes(self, rows: Floats) -> Floats:
         return squared_lengths(rows)
+
+
+@lru_cache(maxsize=16)
+def _proposer(n: int, a: tuple[float, ...], b: tuple[float, ...]) -> _Proposer:
+    kind = _Arcsine if max(map(abs, a + b)) <= 0.5 else _Boxes
+    return kind(n, np.array(a), np.array(b))
 
 
 def arcsine_bounds(length: int, a: Floats, b: Floats) -> Floats:

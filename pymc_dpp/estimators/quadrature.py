@@ -99,9 +99,9 @@ def integrate(
 def _prepare(f: Any, process: Any, estimator: str | None) -> tuple[str, rules.Rule, int, bool]:
     """The estimator, its rule, the size of one draw's matrix, and whether sizes vary."""
     if isinstance(process, FiniteProcess):
-        density, name = process.density, _chosen(estimator, ("ht",))
-        work = int(process.inclusion_probabilities().sum() + 1) ** 2
-        return name, rules.horvitz_thompson(f, process), work, density.smallest < density.largest
+        name, chances = _chosen(estimator, ("ht",)), process.inclusion_probabilities()
+        is_ragged = process.density.smallest < process.density.largest
+        return name, rules.horvitz_thompson(f, chances), int(chances.sum() + 1) ** 2, is_ragged
     basis = basis_of(process)
     name = _chosen(estimator, ("bh", "ez") if basis.constant is None else ("ez", "bh"))
     rule = (rules.ermakov_zolotukhin if name == "ez" else rules.bardenet_hardy)(f, basis)

@@ -7,7 +7,6 @@ import numpy as np
 
 from pymc_dpp.continuous.custom import values_at
 from pymc_dpp.estimators.bases import Basis
-from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.linalg.arrays import Floats, Numbers
 
 
@@ -25,8 +24,7 @@ type Rule = Callable[[Any], Batch]
 """Draws of the process -> their batch."""
 
 
-def horvitz_thompson(f: Any, process: FiniteProcess) -> Rule:
-    chances = process.inclusion_probabilities()
+def horvitz_thompson(f: Any, chances: Floats) -> Rule:
     never = np.flatnonzero(chances == 0)
     if len(never) and len(missed := np.argwhere(values_at(f, never, "f"))):
         raise ValueError(

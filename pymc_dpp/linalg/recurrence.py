@@ -41,10 +41,11 @@ def hermite_recurrence(length: int, dimension: int = 1) -> Recurrence:
 def jacobi_recurrence(length: int, a: Floats, b: Floats) -> Recurrence:
     """Under the laws ∝ (1 - x)^a (1 + x)^b, for vectors a and b."""
     a, b, j = a[:, None], b[:, None], np.arange(length)
-    order = 2 * j + a + b
+    total = (a + 1) + (b + 1)  # keeps its digits when both are near -1
+    order = (2 * j - 2) + total
     with np.errstate(divide="ignore", invalid="ignore"):  # 0 / 0 at the first two degrees
         centres = (b - a) / (order + 2) * np.where(j > 0, (a + b) / order, 1.0)
-        ratios = np.where(j > 1, (j + a + b) / (order - 1), 1.0)
+        ratios = np.where(j > 1, ((j - 2) + total) / (order - 1), 1.0)
         squares = 4 * j * (j + a) / order * (j + b) / order * ratios / (order + 1)
     return Recurrence(centres, np.sqrt(np.where(j > 0, squares, 0.0)))
 

@@ -58,6 +58,7 @@ def test_the_blocked_chain_rule_has_the_same_law(monkeypatch):
 def test_the_check_sees_a_rejection_bound_that_is_too_low(monkeypatch):
     right = multivariate_jacobi.arcsine_bounds
     monkeypatch.setattr(multivariate_jacobi, "arcsine_bounds", lambda *given: 0.8 * right(*given))
+    monkeypatch.setattr(multivariate_jacobi, "_proposer", multivariate_jacobi._proposer.__wrapped__)
     with pytest.raises(AssertionError):
         assert_draws_match(7, [0.5, -0.5], [-0.07, -0.5], 20_000)
 
@@ -103,6 +104,17 @@ def test_the_density_is_the_squared_determinant(data, n, dimension):
 def test_extreme_draws_lie_inside_with_a_finite_density(n, a, b):
     law = frozen(n, a, b)
     assert np.isfinite(law.logp(law.sample(5, random_seed=1))).all()
+
+
+def test_exponents_near_minus_one_put_points_on_the_edges():
+    """The weight tends to two atoms, and each edge holds a point for each degree along it."""
+    x = frozen(20, [-1 + 1e-13, 0], [-1 + 3e-15, 0]).sample(50, random_seed=1)[..., 0]
+    assert (np.sum([x > 1 - 1e-12, x < -1 + 1e-12], axis=-1) == 5).all()
+
+
+def test_points_that_rounding_would_merge_are_refused():
+    with pytest.raises(OverflowError, match="`a` and `b`"):
+        frozen(5, [1e18, 0], [0, 0]).sample()
 
 
 def test_impossible_points():
