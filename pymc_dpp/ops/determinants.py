@@ -25,7 +25,10 @@ class WithGradient(HostOp):
     __props__: tuple[str, ...] = ()
     core_ndim: ClassVar[int]
     measure: ClassVar[Any]
-    """Compiled: (one member, *constants) -> (the number, its gradient)."""
+    """Compiled: (one member, *constants) -> (the number, its gradient).
+
+    nutpie runs it without the GIL, so nothing under it may call `allow_interrupt`.
+    """
     constants: tuple[Any, ...] = ()
 
     def as_graph(self, x: Any) -> Any:
