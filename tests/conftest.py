@@ -1,6 +1,8 @@
 import matplotlib.pyplot as plt
 import pytest
 
+plt.switch_backend("agg")
+
 
 @pytest.fixture(autouse=True)
 def _close_figures():

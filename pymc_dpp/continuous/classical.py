@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dpp.continuous.ensemble import NUMPY, Ensemble, as_count, as_positive
+from pymc_dpp.continuous.ensemble import NUMPY, Ensemble
+from pymc_dpp.kernels.inputs import as_count, as_positive
 from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.eigenvalues import factored_eigenvalues, jacobi_eigenvalues
 from pymc_dpp.linalg.rebuild import entries_of, factors_of

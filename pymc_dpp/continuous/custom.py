@@ -7,10 +7,9 @@ import numpy as np
 from scipy import special
 
 from pymc_dpp.continuous.base_law import BaseLaw
-from pymc_dpp.continuous.ensemble import as_count, as_positive
 from pymc_dpp.continuous.projection import Proposals, draw_projections, squared_lengths
 from pymc_dpp.continuous.survey import survey
-from pymc_dpp.kernels.inputs import ListsItsArguments, as_floats
+from pymc_dpp.kernels.inputs import ListsItsArguments, as_count, as_floats, as_positive
 from pymc_dpp.linalg.arrays import Floats, Ints
 
 MOST_FUNCTIONS = 500

@@ -1,34 +1,17 @@
 """What all frozen ensembles share."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
+import scipy
 
-from pymc_dpp.kernels.inputs import ListsItsArguments, as_floats
+from pymc_dpp.kernels.inputs import ListsItsArguments, as_count, as_floats, as_positive
 from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
 from pymc_dpp.linalg.gaps import log_gaps, separate
 from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
 from pymc_dpp.linalg.vandermonde import first_degrees, log_vandermonde
-
-
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 or value < least:
-        raise ValueError(f"`{name}` must be a constant integer ≥ {least}, but it is {value!r}.")
-    return int(float(value))
-
-
-def as_positive(value: Any, name: str, ndim: int | None = None, floor: float = 0.0) -> Floats:
-    array = as_floats(value, name, ndim)
-    if (array <= floor).any():
-        wanted = f"above {floor:g}" if floor else "positive"
-        raise ValueError(f"`{name}` must be {wanted}, but it holds {array.min():g}.")
-    return array
 
 
 def _of_each(measure: Callable[[Any], float], core_ndim: int, x: Floats) -> Floats:
@@ -54,7 +37,7 @@ NUMPY = SimpleNamespace(
     log1p=np.log1p,
     sin=np.sin,
     sqrt=np.sqrt,
-    gammaln=special.gammaln,
+    gammaln=lambda x: scipy.special.gammaln(x),  # SciPy loads its parts on first use
     log_gaps=lambda x, n: _of_each(log_gaps, 1, x),
     log_vandermonde=lambda x, n: _of_each(_log_vandermonde, 2, x),
     log_gaussian_gram=lambda x: _of_each(lambda one: log_gaussian_gram(one)[0], 2, x),
@@ -144,9 +127,8 @@ class Ensemble(ListsItsArguments):
         if size is None:
             size = self.batch_shape
         lengths = size if isinstance(size, tuple | list) else (size,)
-        if not all(isinstance(length, Integral) and int(length) >= 0 for length in lengths):
-            raise ValueError(f"`size` is the number of sets to draw, and cannot be {size!r}.")
-        return self.draw(np.random.default_rng(random_seed), tuple(lengths))
+        lengths = tuple(as_count(length, "size", 0) for length in lengths)
+        return self.draw(np.random.default_rng(random_seed), lengths)
 
     def draw(self, rng: np.random.Generator | None, size: tuple[int, ...]) -> Floats:
         """Without a generator, a typical set of points in place of each draw."""

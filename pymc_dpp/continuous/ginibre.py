@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pymc_dpp.continuous.cloud import Cloud
 from pymc_dpp.linalg.arrays import Floats, row_blocks
@@ -27,7 +27,7 @@ class FrozenGinibre(Cloud):
     @staticmethod
     def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:
         repulsion = math.log_pairs(lambda across, up: across**2 + up**2, x[..., 0], x[..., 1])
-        normaliser = (np.log(np.pi) + special.gammaln(np.arange(n) + 2)).sum()
+        normaliser = (np.log(np.pi) + scipy.special.gammaln(np.arange(n) + 2)).sum()
         return repulsion - (x**2).sum(axis=(-2, -1)) - normaliser
 
     def _draw(self, rng: np.random.Generator | None, members: Any) -> Floats:

@@ -4,7 +4,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pymc_dpp.continuous.classical import FrozenJacobi
 from pymc_dpp.continuous.cloud import Cloud
@@ -31,7 +31,7 @@ def log_monic_norms(math: Any, degrees: Any, a: Any, b: Any) -> Any:
     total, lower = (a + 1) + (b + 1), np.maximum(degrees - 1, 0)  # at degree 0 two poles cancel
     return (
         (2 * degrees - 1 + total) * np.log(2)
-        + special.gammaln(degrees + 1)
+        + scipy.special.gammaln(degrees + 1)
         + math.gammaln(degrees + a + 1)
         + math.gammaln(degrees + b + 1)
         + math.gammaln(lower + total)
@@ -68,7 +68,7 @@ class FrozenMultivariateJacobi(Cloud):
         weights = (a * math.log1p(-x) + b * math.log1p(x)).sum(axis=(-2, -1))
         uses = np.stack([np.bincount(axis, minlength=degrees.max() + 1) for axis in degrees.T], 1)
         norms = uses * log_monic_norms(math, np.arange(len(uses))[:, None], a, b)
-        return 2 * repulsion + weights - norms.sum(axis=(-2, -1)) - special.gammaln(n + 1)
+        return 2 * repulsion + weights - norms.sum(axis=(-2, -1)) - scipy.special.gammaln(n + 1)
 
     def _draw_member(self, rng: np.random.Generator, count: int, *values: Any) -> Floats:
         a, b = values
@@ -119,9 +119,9 @@ def arcsine_bounds(length: int, a: Floats, b: Floats) -> Floats:
     """
     a, b, k = a[:, None], b[:, None], np.arange(1, length)
     high, low, total = np.maximum(a, b), np.minimum(a, b), a + b + 1
-    peak = sum(special.xlogy(c + 0.5, (2 * c + 1) / total.clip(EPS)) for c in (a, b))
+    peak = sum(scipy.special.xlogy(c + 0.5, (2 * c + 1) / total.clip(EPS)) for c in (a, b))
     first = np.pi * np.exp(peak - log_monic_norms(NUMPY, 0, a, b))
-    gammas = special.poch(k + 1, total - 1) * special.poch(k + low + 1, high - low)
+    gammas = scipy.special.poch(k + 1, total - 1) * scipy.special.poch(k + low + 1, high - low)
     return np.hstack([first, 2 * gammas / (k + total / 2) ** (2 * high)])
 
 

@@ -9,7 +9,7 @@ from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.stieltjes import stieltjes
 
 
-class Determinantal(NamedTuple):
+class OrthogonalSystem(NamedTuple):
     """The β = 2 ensemble of 2U / β, whose points spread as those of the β-ensemble of U do."""
 
     log_norms: float
@@ -27,7 +27,7 @@ class Determinantal(NamedTuple):
         return np.interp(np.arange(n) + 0.45, below, self.nodes)
 
 
-def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinantal:
+def determinantal(potential: Potential, n: int, beta: float = 2.0) -> OrthogonalSystem:
     """By the trapezoidal rule, on grids that are refined until two agree."""
     # The weight's tails are longer than those of exp(-U) by β / 2.
     reach, last = potential.reach(n, beta if beta <= 2 else beta * (1 + 40 / n)), None
@@ -44,7 +44,7 @@ def determinantal(potential: Potential, n: int, beta: float = 2.0) -> Determinan
             log_norms = float(n * (log_mass + top) + terms.sum())
             # The grid's error falls exponentially, so the finer one is far better than this.
             if last is not None and abs(log_norms - last) < tolerance:
-                return Determinantal(log_norms, nodes, occupancy, entries, log_mass + top)
+                return OrthogonalSystem(log_norms, nodes, occupancy, entries, log_mass + top)
         last = log_norms
     raise FloatingPointError(UNRESOLVED)
 

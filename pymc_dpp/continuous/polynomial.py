@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp.continuous.classical import FrozenHermite
-from pymc_dpp.continuous.ensemble import NUMPY, Ensemble, as_count
+from pymc_dpp.continuous.ensemble import NUMPY, Ensemble
 from pymc_dpp.continuous.moves.chain import Chain
 from pymc_dpp.continuous.moves.priors import ClassicalPrior, PolynomialPrior, Prior
 from pymc_dpp.continuous.moves.tuning import lag_correlation
 from pymc_dpp.continuous.orthogonal import log_normaliser
 from pymc_dpp.continuous.potential import Potential, as_coefficients
-from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.kernels.inputs import as_count, as_floats
 from pymc_dpp.linalg.arrays import Floats
 
 _RESIDUAL_CORRELATION = 1e-4

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
 from pymc_dpp.linalg.jit import compiled, inner
@@ -80,8 +80,10 @@ def _draw_large(rng: np.random.Generator, propose: Propose, draw: int, points: F
         bases = np.empty((1, min(rows.shape[1:]), n_left))
         _take(found.points, rows, thresholds, only, bases, counts, points[None, n - n_left :])
         if taken := counts[0]:
-            mirrors, factors, _ = lapack.dgeqrt(min(taken, 32), bases[0, :taken].T)
-            unspanned = lapack.dgemqrt(mirrors, factors, unspanned, "R", overwrite_c=True)[0]
+            mirrors, factors, _ = scipy.linalg.lapack.dgeqrt(min(taken, 32), bases[0, :taken].T)
+            unspanned = scipy.linalg.lapack.dgemqrt(
+                mirrors, factors, unspanned, "R", overwrite_c=True
+            )[0]
             unspanned = unspanned[:, taken:]
 
 

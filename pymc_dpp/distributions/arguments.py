@@ -7,12 +7,13 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from pymc_dpp.finite.graph import Graph
-from pymc_dpp.finite.items import as_items, as_size
+from pymc_dpp.finite.items import as_items
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.inputs import (
     agreed_labels,
+    as_count,
     as_floats,
     as_numbers,
     is_symbolic,
@@ -145,7 +146,7 @@ def _probe(law: Law, tensors: dict[str, Any], n_items: int) -> None:
         if "features" in tensors and law.kernel is None:
             return
         if "basis" in tensors.keys() | law.constants.keys():  # no stand-in is harmless for all
-            law.size = as_size(law.constants["k"]) if "k" in law.constants else None
+            law.size = as_count(law.constants["k"], "k", 0) if "k" in law.constants else None
             return
         parts = list(tensors)[: law.n_kernel_parts]
         constants, kernel = dict(law.constants), law.kernel

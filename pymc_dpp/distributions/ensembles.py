@@ -18,10 +18,10 @@ from pymc_dpp.continuous.classical import (
     hermite_sigma,
     require_one_scale,
 )
-from pymc_dpp.continuous.ensemble import as_count
 from pymc_dpp.continuous.ginibre import FrozenGinibre
 from pymc_dpp.continuous.polynomial import FrozenBetaEnsemble
 from pymc_dpp.distributions.points import PointDistribution, as_parameter, points_logp
+from pymc_dpp.kernels.inputs import as_count
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_shape
 from pymc_dpp.ops.points import PYTENSOR, EnsembleRV
 

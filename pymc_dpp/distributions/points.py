@@ -19,9 +19,9 @@ from pymc.logprob.abstract import _logprob
 from pymc.model import modelcontext
 from pymc.util import UNSET
 
-from pymc_dpp.continuous.ensemble import Ensemble, as_count
+from pymc_dpp.continuous.ensemble import Ensemble
 from pymc_dpp.distributions.options import observed_values, require_known
-from pymc_dpp.kernels.inputs import as_floats, is_symbolic
+from pymc_dpp.kernels.inputs import as_count, as_floats, is_symbolic
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_length, present_shape
 from pymc_dpp.ops.points import PYTENSOR, EnsembleRV
 

@@ -9,10 +9,10 @@ import numpy as np
 from rich.progress import Progress
 
 from pymc_dpp.continuous.custom import ContinuousDPP
-from pymc_dpp.continuous.ensemble import as_count
 from pymc_dpp.estimators import rules
 from pymc_dpp.estimators.bases import basis_of
 from pymc_dpp.finite.process import FiniteProcess
+from pymc_dpp.kernels.inputs import as_count
 from pymc_dpp.linalg.arrays import Numbers
 
 _QUIET_SECONDS = 1.0

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp.finite.extended import FrozenExtendedLEnsemble, null_space_of
-from pymc_dpp.finite.items import as_size
 from pymc_dpp.finite.mixture import Determinantal
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.reweighted import Reweighted
@@ -17,14 +16,14 @@ from pymc_dpp.finite.weighted_symmetric import WeightedSymmetric
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.gradient import KernelGradient
-from pymc_dpp.kernels.inputs import as_floats
+from pymc_dpp.kernels.inputs import as_count, as_floats
 from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, log_or_minus_inf
 from pymc_dpp.linalg.spectrum import Spectrum
 
 
-class Ensemble(FiniteProcess):
+class WeightedProcess(FiniteProcess):
     weighted: WeightedKernel
     log_scale = 0.0
 
@@ -84,7 +83,7 @@ class Ensemble(FiniteProcess):
         return 2 * per_log_weight / np.where(quality > 0, quality, np.inf)
 
 
-class FrozenLEnsemble(Ensemble):
+class FrozenLEnsemble(WeightedProcess):
     """See `LEnsemble`. `scale` holds the scale, also when `expected_size` set it."""
 
     free_law: Determinantal
@@ -150,14 +149,14 @@ class FrozenLEnsemble(Ensemble):
         return KernelGradient(direct.observed, direct.expected + shift)
 
 
-class FrozenKDPP(Ensemble):
+class FrozenKDPP(WeightedProcess):
     """See `KDPP`."""
 
     def __init__(
         self, L: Any, k: Any, *, quality: Any = None, include: Any = (), exclude: Any = ()
     ) -> None:
         weighted = self._weigh(L, quality, include, exclude)
-        self.k, given = as_size(k), len(weighted.include)
+        self.k, given = as_count(k, "k", 0), len(weighted.include)
         if self.k < given:
             raise ValueError(f"`k` is {self.k}, but `include` names {given} items.")
         if self.k > given + weighted.rank:

@@ -1,7 +1,7 @@
 """An L-ensemble seen only through blocks of its kernel, given the included items."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
 from pymc_dpp.linalg.on_demand import Definite

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from pymc_dpp.finite.density import Density, with_border
 from pymc_dpp.finite.fixed_size import SpectralGivenSize
-from pymc_dpp.finite.items import as_size
 from pymc_dpp.finite.marginal import FrozenDPP
 from pymc_dpp.finite.mixture import Mixture
 from pymc_dpp.finite.process import FiniteProcess
@@ -15,7 +14,7 @@ from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.gradient import KernelGradient
-from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels, precision_of
+from pymc_dpp.kernels.inputs import agreed_labels, as_count, as_floats, item_labels, precision_of
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import EPS, NO_ITEMS, Floats, Ints, Subsets, normalise_rows
 from pymc_dpp.linalg.inverses import general_gradient
@@ -44,7 +43,7 @@ class FrozenExtendedLEnsemble(FiniteProcess):
         values, vectors = _projected_eigenpairs(kernel, sure)
         n_sure, logits = sure.shape[1], np.append(np.full(sure.shape[1], np.inf), np.log(values))
         self._spectrum = spectrum = Spectrum(logits, np.hstack([sure, vectors]))
-        self.k = None if k is None else as_size(k)
+        self.k = None if k is None else as_count(k, "k", 0)
         if self.k is None:
             self.free_law, log_normaliser = Mixture(spectrum, logits), np.log1p(values).sum()
             sizes = n_sure, spectrum.rank

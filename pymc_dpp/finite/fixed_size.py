@@ -5,7 +5,7 @@ from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from pymc_dpp.finite.exact.spectral import draw_spectral
 from pymc_dpp.finite.mixture import Determinantal, FreeLaw, Mixture
@@ -31,7 +31,7 @@ def solve_scale(
         if not direction:
             return guess
         if direction * excess(beyond := guess + direction * width) >= 0:
-            return float(brentq(excess, guess, beyond, xtol=1e-13))
+            return float(scipy.optimize.brentq(excess, guess, beyond, xtol=1e-13))
         guess = beyond
     raise ValueError(f"No scale of `L` gives an `expected_size` or `k` near {mean_size:g}.")
 

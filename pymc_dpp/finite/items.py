@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_dpp.kernels.inputs import as_floats, describe, require_dense_fit
+from pymc_dpp.kernels.inputs import describe, require_dense_fit
 from pymc_dpp.linalg.arrays import NO_ITEMS, Ints, Subsets
 
 
@@ -44,13 +44,6 @@ def named_items(value: Any, name: str, n_items: int, labels: pd.Index | None) ->
         listed = np.asarray(list(value) if isinstance(value, Iterable) else [value])
         value = listed if listed.dtype.kind == "b" else _positions(listed, name, labels)
     return as_items(value, name, n_items, labels)
-
-
-def as_size(value: Any, name: str = "k") -> int:
-    size = float(as_floats(value, name, ndim=0))
-    if size % 1 or size < 0:
-        raise ValueError(f"`{name}` must be a whole number of items, but it is {size:g}.")
-    return int(size)
 
 
 def _positions(wanted: Any, name: str, labels: pd.Index | None) -> Ints:

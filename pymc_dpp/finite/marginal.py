@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from pymc_dpp.finite.density import Density, with_border
 from pymc_dpp.finite.mixture import DenseLaw, Mixture, NuggetMixture
@@ -45,8 +45,10 @@ class FrozenDPP(FiniteProcess):
         spectrum = kernel.spectrum(log_weights, NO_ITEMS)
         self._values = self._at_most_one(np.exp(spectrum.log_values))
         self._vectors, self._coins = spectrum.vectors, coins
-        mixture = Mixture(spectrum, logit(self._values))
-        self.free_law = NuggetMixture(mixture, logit(coins)) if coins.any() else mixture
+        mixture = Mixture(spectrum, scipy.special.logit(self._values))
+        self.free_law = (
+            NuggetMixture(mixture, scipy.special.logit(coins)) if coins.any() else mixture
+        )
 
     def _at_most_one(self, values: Floats) -> Floats:
         """Values within rounding of 1 become 1."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from pymc_dpp.finite.circle import Circle, moments
 from pymc_dpp.finite.exact.sequential import by_elimination
@@ -97,7 +97,7 @@ class Mixture(Determinantal):
     logits: Floats
 
     def __post_init__(self) -> None:
-        self.n_items, self.chances = len(self.spectrum.vectors), expit(self.logits)
+        self.n_items, self.chances = len(self.spectrum.vectors), scipy.special.expit(self.logits)
         self.mean_size = float(self.chances.sum())
 
     @cached_property
@@ -119,11 +119,13 @@ class Mixture(Determinantal):
         return self.spectrum.diagonal(self.chances)
 
     def size_probabilities(self) -> Floats:
-        return count_probabilities(self.chances, expit(-self.logits))
+        return count_probabilities(self.chances, scipy.special.expit(-self.logits))
 
     def mean_inverse(self) -> Structured:
         rest = float(self.spectrum.rank < self.n_items)
-        return Structured.from_eigenpairs(expit(-self.logits), self.spectrum.vectors, rest)
+        return Structured.from_eigenpairs(
+            scipy.special.expit(-self.logits), self.spectrum.vectors, rest
+        )
 
 
 @dataclass(eq=False)
@@ -137,7 +139,7 @@ class NuggetMixture(Determinantal):
     logits: Floats
 
     def __post_init__(self) -> None:
-        self.n_items, self.coins = len(self.logits), expit(self.logits)
+        self.n_items, self.coins = len(self.logits), scipy.special.expit(self.logits)
 
     @cached_property
     def log_normaliser(self) -> float:  # type: ignore[override]
@@ -145,11 +147,13 @@ class NuggetMixture(Determinantal):
 
     @cached_property
     def kernel(self) -> Structured:
-        factor = self.low_rank.kernel.left * np.sqrt(expit(-self.logits))[:, None]
+        factor = self.low_rank.kernel.left * np.sqrt(scipy.special.expit(-self.logits))[:, None]
         return Structured(self.coins, factor, factor)
 
     def inclusion_probabilities(self) -> Floats:
-        return self.coins + expit(-self.logits) * self.low_rank.inclusion_probabilities()
+        return (
+            self.coins + scipy.special.expit(-self.logits) * self.low_rank.inclusion_probabilities()
+        )
 
     def draw_rows(self, rng: np.random.Generator, n_draws: int, method: str) -> Numbers:
         rows = rng.random((n_draws, self.n_items)) < self.coins

@@ -1,7 +1,6 @@
 """The verbs that all frozen processes share."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import Any, ClassVar, overload
 
 import numpy as np
@@ -13,11 +12,17 @@ from pymc_dpp.finite.entries import Entries
 from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS, BlockSampler
 from pymc_dpp.finite.fixed_size import SpectralGivenSize
 from pymc_dpp.finite.greedy import greedy_mode
-from pymc_dpp.finite.items import as_items, as_size
+from pymc_dpp.finite.items import as_items
 from pymc_dpp.finite.mixture import Determinantal, FreeLaw
 from pymc_dpp.finite.weighted_lazy import DeferredLaw
 from pymc_dpp.kernels.base import Kernel
-from pymc_dpp.kernels.inputs import ListsItsArguments, agreed_labels, as_floats, item_labels
+from pymc_dpp.kernels.inputs import (
+    ListsItsArguments,
+    agreed_labels,
+    as_count,
+    as_floats,
+    item_labels,
+)
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
 from pymc_dpp.linalg.memo import PicklesLightly
 from pymc_dpp.linalg.on_demand import Definite
@@ -92,9 +97,7 @@ class FiniteProcess(PicklesLightly, ListsItsArguments):
         rng = np.random.default_rng(random_seed)
         if size is None:
             return self.draw(rng, 1, method).items
-        if not isinstance(size, Integral) or size < 0:
-            raise ValueError(f"`size` is the number of subsets to draw, and cannot be {size!r}.")
-        return self.draw(rng, int(size), method).to_list()
+        return self.draw(rng, as_count(size, "size", 0), method).to_list()
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
         if method == "auto" and self._can_avoid_spectrum:
@@ -191,7 +194,10 @@ class FiniteProcess(PicklesLightly, ListsItsArguments):
         The true mode is NP-hard to find, and may be another subset.
         """
         density = self.density.steady or self.density
-        if size is not None and not density.smallest <= as_size(size, "size") <= density.largest:
+        if (
+            size is not None
+            and not density.smallest <= as_count(size, "size", 0) <= density.largest
+        ):
             raise ValueError(
                 f"`size` is {size}, but subsets have from {density.smallest} items to "
                 f"{density.largest}, which the kernel's numerical rank allows."
@@ -249,15 +255,21 @@ class FiniteProcess(PicklesLightly, ListsItsArguments):
             return law.projector
         return law.kernel if isinstance(law, Determinantal) else None
 
-    def _marginal(self, verb: str) -> Structured:
+    def factored_marginal(self) -> Structured | None:
+        """The marginal kernel as a diagonal plus a thin product, or None if the law has none."""
         if (kernel := self._free_kernel()) is None:
+            return None
+        main = kernel.main.copy()
+        main[self.density.include] = 1.0
+        return Structured(main, kernel.left, kernel.right)
+
+    def _marginal(self, verb: str) -> Structured:
+        if (kernel := self.factored_marginal()) is None:
             raise ValueError(
                 f"`{verb}` has no answer for a k-DPP, which has no marginal kernel unless k is "
                 "its rank. Use an LEnsemble with an `expected_size`, or work on draws."
             )
-        main = kernel.main.copy()
-        main[self.density.include] = 1.0
-        return Structured(main, kernel.left, kernel.right)
+        return kernel
 
     def _from_marginal(self, kernel: Kernel) -> "FiniteProcess":
         from pymc_dpp.finite.marginal import FrozenDPP  # a subclass of this one

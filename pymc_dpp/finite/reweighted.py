@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from pymc_dpp.finite.exact.spectral import draw_by_tree
-from pymc_dpp.finite.items import as_size
+from pymc_dpp.kernels.inputs import as_count
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.polynomials import selection_table
 from pymc_dpp.linalg.spectrum import Spectrum
@@ -22,7 +22,7 @@ class Reweighted:
         if k is None:
             if (singular[~kept] > 1e-3).any():
                 raise ValueError("`weights` span more orders of magnitude than can be resolved.")
-            self._chances = expit(logits).reshape(-1, 1)
+            self._chances = scipy.special.expit(logits).reshape(-1, 1)
         elif k > len(logits):
             raise ValueError(f"`weights` leave a numerical rank of {len(logits)}, but k is {k}.")
         else:
@@ -32,7 +32,7 @@ class Reweighted:
         """One subset, or a list of `size` subsets."""
         rng, count = (
             np.random.default_rng(random_seed),
-            1 if size is None else as_size(size, "size"),
+            1 if size is None else as_count(size, "size", 0),
         )
         draws = draw_by_tree(rng, count, self._spectrum, self._chances, self._axes)
         return draws[0] if size is None else draws

@@ -4,8 +4,7 @@ It sets scales and proposals. A poor picture makes the intermediate sampler slow
 """
 
 import numpy as np
-import scipy.linalg
-from scipy.optimize import brentq
+import scipy
 
 from pymc_dpp.finite.entries import Entries
 from pymc_dpp.linalg.arrays import Floats, row_blocks
@@ -64,7 +63,7 @@ class Sketch:
             scale = np.exp(log_scale)
             return float((1 - 1 / (1 + scale * values)).sum() + scale * residual - size)
 
-        self.scale = float(np.exp(brentq(excess, -300, 300))) if size > 0 else 0.0
+        self.scale = float(np.exp(scipy.optimize.brentq(excess, -300, 300))) if size > 0 else 0.0
 
     def measure_all_items(self) -> None:
         """Replace the sample's covariance, and the scale, with those of the whole kernel."""

@@ -9,10 +9,9 @@ import pandas as pd
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.exact.intermediate import BlockSampler
 from pymc_dpp.finite.graph import Graph, as_graph, edge_weights
-from pymc_dpp.finite.items import as_size
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.tree_law import TreeLaw
-from pymc_dpp.kernels.inputs import agreed_labels, as_floats, item_labels
+from pymc_dpp.kernels.inputs import agreed_labels, as_count, as_floats, item_labels
 from pymc_dpp.linalg.arrays import NO_ITEMS, Floats, Ints, Subsets, log_or_minus_inf
 from pymc_dpp.linalg.structured import Structured
 
@@ -76,7 +75,7 @@ class FrozenSpanningTree(FiniteProcess):
 
     def greedy_mode(self, size: int | None = None) -> Ints:
         """The most probable tree, which for trees the greedy search is sure to find."""
-        if size is not None and as_size(size, "size") != self.density.largest:
+        if size is not None and as_count(size, "size", 0) != self.density.largest:
             raise ValueError(f"`size` is {size}, but every tree has {self.density.largest} edges.")
         order = np.argsort(-self.free_law.weights, kind="stable")
         return np.sort(order[self.graph.join(order)[1]])

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.mixture import DenseLaw
@@ -40,7 +40,10 @@ class WeightedGeneral(WeightedKernel):
         Scaling that matrix by √(1 + weight) keeps its entries near 1, whatever the qualities.
         """
         logits = self.log_weights + log_scale
-        inside, outside = np.sqrt(expit(logits)), np.sqrt(expit(-logits))
+        inside, outside = (
+            np.sqrt(scipy.special.expit(logits)),
+            np.sqrt(scipy.special.expit(-logits)),
+        )
         inside[self.include], outside[self.include] = 1.0, 0.0
         weighted = inside[:, None] * self.kernel.balanced * inside
         matrix, log_scales = weighted + np.diag(outside**2), np.logaddexp(0.0, logits)

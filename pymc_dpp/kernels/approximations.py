@@ -1,13 +1,12 @@
 """Low-rank stand-ins for a kernel. A DPP on one has *another law*, and at most `rank` items."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
-from pymc_dpp.kernels.inputs import as_floats, item_labels
+from pymc_dpp.kernels.inputs import as_count, as_floats, item_labels
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.linalg.pivoting import PartialCholesky
@@ -25,7 +24,7 @@ def nystrom(kernel: Any, rank: int, *, random_seed: Any = None) -> LowRank:
     array([[1., 2.],
            [2., 4.]])
     """
-    kernel, rank = as_kernel(kernel, "kernel"), _checked_rank(rank)
+    kernel, rank = as_kernel(kernel, "kernel"), as_count(rank, "rank")
     if isinstance(kernel, General):
         raise ValueError("`kernel` must be real and symmetric.")
     diagonal = np.exp(kernel.log_diagonal)
@@ -46,7 +45,7 @@ def random_fourier(points: Any, lengthscale: Any, rank: int, *, random_seed: Any
            [0.6, 1. ]])
     """
     rows, scales = as_floats(points, "points"), as_floats(lengthscale, "lengthscale")
-    rows, rank = rows.reshape(len(rows), -1), _checked_rank(rank)
+    rows, rank = rows.reshape(len(rows), -1), as_count(rank, "rank")
     if scales.shape not in ((), rows.shape[1:]) or not (scales > 0).all():
         raise ValueError("`lengthscale` must be positive: one number, or one per column.")
     rng = np.random.default_rng(random_seed)
@@ -70,15 +69,9 @@ def random_projection(features: Any, rank: int, *, random_seed: Any = None) -> L
     >>> random_projection(np.eye(3), rank=100_000, random_seed=0).to_dense().diagonal().round(1)
     array([1., 1., 1.])
     """
-    rows, rank = as_floats(features, "features", ndim=2), _checked_rank(rank)
+    rows, rank = as_floats(features, "features", ndim=2), as_count(rank, "rank")
     directions = np.random.default_rng(random_seed).normal(0, rank**-0.5, (rows.shape[1], rank))
     return _labelled(rows @ directions, item_labels(features, 0, "features"))
-
-
-def _checked_rank(rank: Any) -> int:
-    if not isinstance(rank, Integral) or rank < 1:
-        raise ValueError(f"`rank` must be a positive integer, but it is {rank!r}.")
-    return int(rank)
 
 
 def _labelled(features: Floats, labels: Any) -> LowRank:

@@ -1,16 +1,15 @@
 """Kernels made from data."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
+import scipy
 
 from pymc_dpp.kernels.columns import varying_columns
 from pymc_dpp.kernels.convert import square_matrix
 from pymc_dpp.kernels.general import General
-from pymc_dpp.kernels.inputs import as_floats, is_symbolic, labels_of, require_dense_fit
+from pymc_dpp.kernels.inputs import as_count, as_floats, is_symbolic, labels_of, require_dense_fit
 from pymc_dpp.kernels.low_rank import LowRank
 
 
@@ -97,9 +96,7 @@ def descents(n: int, base: int = 10) -> General:
     >>> descents(3).to_dense().diagonal()
     array([0.45, 0.45, 0.45])
     """
-    for name, value, least in (("n", n, 1), ("base", base, 2)):
-        if not isinstance(value, Integral) or value < least:
-            raise ValueError(f"`{name}` must be an integer of at least {least}, not {value!r}.")
+    n, base = as_count(n, "n"), as_count(base, "base", 2)
     require_dense_fit((n, n), "descents(n)")
     radius = 2 * np.sin(np.pi / base)  # of the series' convergence
     degrees = np.arange(1.0, n + 1)

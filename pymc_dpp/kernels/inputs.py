@@ -2,11 +2,12 @@
 
 import inspect
 from functools import cache
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+import scipy
 import xarray as xr
 from pytensor.graph.basic import Variable
 
@@ -52,6 +53,22 @@ def as_floats(value: Any, name: str, ndim: int | None = None) -> Floats:
         kind = ("a single number", "a vector", "a matrix")[ndim]
         raise ValueError(f"`{name}` must be {kind}, but its shape is {array.shape}.")
     return array
+
+
+def as_positive(value: Any, name: str, ndim: int | None = None, floor: float = 0.0) -> Floats:
+    array = as_floats(value, name, ndim)
+    if (array <= floor).any():
+        wanted = f"above {floor:g}" if floor else "positive"
+        raise ValueError(f"`{name}` must be {wanted}, but it holds {array.min():g}.")
+    return array
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 or value < least:
+        raise ValueError(f"`{name}` must be a constant integer ≥ {least}, but it is {value!r}.")
+    return int(float(value))
 
 
 def as_numbers(value: Any, name: str) -> Numbers:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, row_blocks
 from pymc_dpp.linalg.jit import compiled

@@ -7,8 +7,7 @@ That is Gaussian elimination of the Laplacian with no subtraction, so weights ma
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.linalg import spilu
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.jit import compiled, inner
@@ -31,7 +30,9 @@ def elimination_pattern(ends: Ints, n_nodes: int, most_links: int) -> Pattern:
     matrix = scipy.sparse.csc_matrix(scipy.sparse.diags_array(both.sum(axis=0) + 1.0) - both)
     # SciPy offers the order only with a factorisation, so ask for one that drops everything.
     options = {"SymmetricMode": True}
-    turns = spilu(matrix, 1.0, 1.0, permc_spec="MMD_AT_PLUS_A", options=options).perm_c
+    turns = scipy.sparse.linalg.spilu(
+        matrix, 1.0, 1.0, permc_spec="MMD_AT_PLUS_A", options=options
+    ).perm_c
     early, late = np.sort(turns.astype(np.int64)[ends], axis=1).T.copy()
     pattern = _fill_in(early, late, np.argsort(late), n_nodes, most_links)
     if pattern.starts[-1] > most_links:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from pymc_dpp.linalg.alias import alias_tables
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints, log_or_minus_inf, row_blocks

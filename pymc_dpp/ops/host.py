@@ -18,7 +18,11 @@ from pytensor.graph.rewriting.basic import node_rewriter
 
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.memo import PicklesLightly
-from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
+from pymc_dpp.ops.pytensor_internals import (
+    install_numba_forms,
+    register_numba,
+    rewrite_before_backends,
+)
 
 _NODES: weakref.WeakValueDictionary[int, Apply] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
@@ -26,6 +30,10 @@ _HANDLES = itertools.count()
 
 class HostOp(PicklesLightly, Op):
     recomputed = ("_twins",)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        install_numba_forms()  # here, since unpickling skips `__init__`
+        return super().__new__(cls)
 
     @abstractmethod
     def compute(self, *inputs: Numbers) -> list[Any]:

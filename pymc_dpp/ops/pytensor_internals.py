@@ -8,7 +8,8 @@ from typing import Any
 
 from pytensor.compile import optdb
 from pytensor.graph.rewriting.basic import dfs_rewriter
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+_WAITING_FORMS: list[tuple[type, Callable[..., Any]]] = []
 
 
 def register_numba(op_type: type) -> Callable[[Callable[..., tuple[Any, str]]], None]:
@@ -21,9 +22,18 @@ def register_numba(op_type: type) -> Callable[[Callable[..., tuple[Any, str]]], 
             function, key = form(op, node)
             return function, hashlib.sha256(source + key.encode()).hexdigest()
 
-        register_funcify_and_cache_key(op_type)(keyed)
+        _WAITING_FORMS.append((op_type, keyed))
 
     return register
+
+
+def install_numba_forms() -> None:
+    """PyTensor's numba backend is slow to import, so forms wait until there is an Op."""
+    from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+    while _WAITING_FORMS:
+        op_type, form = _WAITING_FORMS.pop()
+        register_funcify_and_cache_key(op_type)(form)
 
 
 def rewrite_before_backends(rewriter: Any, *backends: str, position: float = 45) -> None:

@@ -51,7 +51,7 @@ def heat_map(
         target.figure.colorbar(image, ax=target, label=label, shrink=0.8)
         target.grid(False)
     elif backend == "plotly":
-        from plotly.graph_objects import Heatmap  # type: ignore
+        from plotly.graph_objects import Heatmap
 
         width, span = (right - left) / columns, target.figure.get_subplot(target.row, target.col)
         place = {"x": span.xaxis.domain[1] + 0.01, "y": np.mean(span.yaxis.domain)}

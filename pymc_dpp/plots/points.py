@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dpp.continuous.ensemble import as_count
+from pymc_dpp.kernels.inputs import as_count
 from pymc_dpp.linalg.arrays import Floats
 from pymc_dpp.plots.panels import Panel, Panels
 from pymc_dpp.stats.reading import Selection

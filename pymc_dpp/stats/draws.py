@@ -10,8 +10,8 @@ import pandas as pd
 import scipy.sparse
 from arviz_stats.base import array_stats
 
-from pymc_dpp.continuous.ensemble import as_count
 from pymc_dpp.finite.items import named_items
+from pymc_dpp.kernels.inputs import as_count
 from pymc_dpp.linalg.arrays import Floats, Ints, row_blocks
 
 FEWEST_DRAWS = 4

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_dpp.distributions.dependants import is_subset
+from pymc_dpp.finite.ensembles import WeightedProcess
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
@@ -17,10 +18,6 @@ from pymc_dpp.linalg.arrays import EPS, Floats, Ints, Numbers
 from pymc_dpp.linalg.structured import Structured
 from pymc_dpp.ops.graphs import evaluate, is_fixed
 from pymc_dpp.stats.reading import Selection
-
-_STORE_IT = (
-    "Store the kernel with `pm.Deterministic` and pass the DataTree, or pass a constant kernel."
-)
 
 
 @dataclass
@@ -70,9 +67,9 @@ def read_kernels(source: Any, selection: Selection) -> dict[str, KernelView]:
         name, source = source.name or name, _present_value(source)
     if not isinstance(source, FiniteProcess):
         return {"kernel": _view(as_kernel(source, "source", definite=False))}
-    if source._free_kernel() is not None:
-        return {f"marginal kernel of {name}": KernelView(source._marginal(""), source.labels)}
-    if not hasattr(source, "weighted"):
+    if (marginal := source.factored_marginal()) is not None:
+        return {f"marginal kernel of {name}": KernelView(marginal, source.labels)}
+    if not isinstance(source, WeightedProcess):
         raise ValueError("`source` has neither a marginal nor a likelihood kernel. Pass its `L`.")
     return {f"L of {name}": _view(source.weighted.kernel)}
 
@@ -84,7 +81,10 @@ def _view(kernel: Kernel) -> KernelView:
 def _present_value(variable: Any) -> Any:
     inputs = variable.owner.op.dist_params(variable.owner) if is_subset(variable) else [variable]
     if not all(map(is_fixed, inputs)):
-        raise ValueError(f"`source` depends on random variables. {_STORE_IT}")
+        raise ValueError(
+            "`source` depends on random variables. Store the kernel with `pm.Deterministic` and "
+            "pass the DataTree, or pass a constant kernel."
+        )
     values = [evaluate(graph) for graph in inputs]
     if not is_subset(variable):
         return values[0]

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from pymc_dpp.continuous.ensemble import as_count
-from pymc_dpp.kernels.inputs import require_dense_fit
+from pymc_dpp.kernels.inputs import as_count, require_dense_fit
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.stats.draws import SubsetDraws
 from pymc_dpp.stats.reading import Selection

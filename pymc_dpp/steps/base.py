@@ -1,13 +1,14 @@
 """What this package's step methods share."""
 
 from abc import abstractmethod
-from numbers import Integral
 from typing import Any
 
 from pymc.blocking import PointType
 from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
+
+from pymc_dpp.kernels.inputs import as_count
 
 
 class BlockStep(BlockedStep):
@@ -36,8 +37,7 @@ class BlockStep(BlockedStep):
                 f"{type(self).__name__} has no argument {min(unknown)!r}. It takes vars, moves, "
                 "model and rng."
             )
-        if moves is not None and (not isinstance(moves, Integral) or moves < 1):
-            raise ValueError(f"`moves` must be a positive integer, but it is {moves!r}.")
+        moves = None if moves is None else as_count(moves, "moves")
         model = modelcontext(model)
         if vars is None:
             variables = [variable for variable in model.free_RVs if self.takes(variable)]
@@ -46,7 +46,7 @@ class BlockStep(BlockedStep):
         if not variables:
             raise ValueError(f"The model has no variable for {type(self).__name__}.")
         with model:
-            self._blocks = self.make_blocks(model, variables, moves and int(moves))
+            self._blocks = self.make_blocks(model, variables, moves)
         self.vars = [model.rvs_to_values[v] for block in self._blocks for v in block.variables]
         self.rng = get_random_generator(rng)
 

@@ -1,23 +1,4 @@
-import runpy
-from pathlib import Path
-
-import matplotlib
 import numpy as np
-import pytest
-
-matplotlib.use("agg")
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run_example(name, *arguments):
-        picture = tmp_path / "picture.png"
-        main = runpy.run_path(Path(__file__).parents[2] / "examples" / name)["main"]
-        result = main([*arguments, "--output", str(picture)])
-        assert picture.stat().st_size > 10_000
-        return result
-
-    return run_example
 
 
 def test_repulsive_means_do_not_merge(run):

@@ -1,6 +1,3 @@
-from tests.examples.test_ensemble_examples import run as run
-
-
 def test_repulsive_nodes_beat_independent_ones(run):
     results = run("integrate_bump.py", "--repeats", "40", "--doublings", "2")
     assert results[1]["Ermakov–Zolotukhin"] < 1e-4 * results[1]["Scrambled Sobol"]

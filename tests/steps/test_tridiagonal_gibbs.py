@@ -3,7 +3,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.polynomial.polynomial import polyder, polyval
-from pymc.sampling.mcmc import assign_step_methods
+from pymc.sampling import mcmc
 from pytensor.raise_op import Assert
 from scipy import special
 
@@ -262,9 +262,9 @@ def test_which_step_a_bare_sample_chooses(build, has_data, expected):
         x = build()
         if has_data:
             pm.Normal("y", x, observed=[0, 1, 2])
-    assert list(assign_step_methods(model)[1]) == [expected]
+    assert list(mcmc.assign_step_methods(model)[1]) == [expected]
     with model.copy() as copy:
-        assert list(assign_step_methods(copy)[1]) == [expected]
+        assert list(mcmc.assign_step_methods(copy)[1]) == [expected]
 
 
 def test_an_impossible_start_is_an_error():

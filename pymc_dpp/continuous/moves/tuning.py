@@ -1,7 +1,7 @@
 """How much a chain on points moves in one draw. It is learnt from the chain, never the clock."""
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats
 
@@ -16,7 +16,7 @@ def lag_correlation(history: list[Floats]) -> float:
     """The largest among the outer points and a wave from each octave. Drift counts too."""
     draws = np.array(history)
     octaves = 2 ** np.arange(draws.shape[1].bit_length()) - 1
-    values = np.hstack([draws[:, [0, -1]], fft.dct(draws)[:, octaves]])
+    values = np.hstack([draws[:, [0, -1]], scipy.fft.dct(draws)[:, octaves]])
     spans = np.ptp(values, axis=0)
     values = (values - values[0])[:, spans > 0] / spans[spans > 0]
     if not values.size:

@@ -8,8 +8,8 @@ way. So carry the deviations from one mode to another.
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.polynomial import polynomial
-from scipy import optimize
 
 from pymc_dpp.continuous.potential import Potential
 from pymc_dpp.linalg.arrays import Floats
@@ -96,7 +96,7 @@ class Wells:
         radius = np.sqrt(len(guess) * (1 + beta))
         options = {"gtol": 0.01, "maxiter": 50, "initial_trust_radius": radius}
         options["max_trust_radius"] = 1e3 * radius
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             energy, 0 * guess, jac=True, hessp=hessian_times, method="trust-ncg", options=options
         )
         points = guess + units * found.x

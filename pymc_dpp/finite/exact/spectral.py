@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_dpp.finite.exact.gram_schmidt import by_gram_schmidt
 from pymc_dpp.finite.exact.rejection import by_rejection
-from pymc_dpp.finite.exact.tree import Tree
+from pymc_dpp.finite.exact.tree import SumTree
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.lanes import aligned, padded
@@ -15,7 +15,7 @@ from pymc_dpp.linalg.stream import Stream, new_stream, uniform, warm_up
 
 SPECTRAL_METHODS = ("rejection", "gram_schmidt", "tree")
 _NO_TABLES = np.empty((0, 0))
-_TREES: WeakKeyDictionary[Spectrum, Tree] = WeakKeyDictionary()
+_TREES: WeakKeyDictionary[Spectrum, SumTree] = WeakKeyDictionary()
 
 
 def draw_spectral(
@@ -42,7 +42,7 @@ def draw_by_tree(
 ) -> list[Ints]:
     """The eigenvectors are `spectrum.vectors @ axes`."""
     if spectrum not in _TREES:
-        _TREES[spectrum] = Tree(spectrum.vectors)
+        _TREES[spectrum] = SumTree(spectrum.vectors)
     tree = _TREES[spectrum]
     return [tree.draw(rng, axes[:, _chosen(new_stream(rng), chances)]) for _ in range(n_draws)]
 

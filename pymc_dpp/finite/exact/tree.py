@@ -9,7 +9,7 @@ import numpy as np
 from pymc_dpp.linalg.arrays import EPS, Floats, Ints
 
 
-class Tree:
+class SumTree:
     def __init__(self, vectors: Floats) -> None:
         n_items, rank = vectors.shape
         self._vectors, self._leaf = vectors, max(rank, 2)  # so the tree is twice the size of V

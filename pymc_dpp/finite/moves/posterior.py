@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from pymc_dpp.finite.moves.chain import Callback, SubsetChain
 from pymc_dpp.finite.moves.run import remainder_at, run_moves
@@ -49,7 +49,7 @@ class Posterior(SubsetChain):
         if self.bordered is not None:
             # Independent items with the same marginals stand in for the prior in proposals.
             allowed = log_odds > -np.inf
-            marginals = logit(prior.inclusion_probabilities().clip(1e-6, 0.99))
+            marginals = scipy.special.logit(prior.inclusion_probabilities().clip(1e-6, 0.99))
             log_odds = np.where(allowed, marginals, -np.inf)
             self.shifts[allowed] = density.log_weights[allowed] - marginals[allowed]
         elif isinstance(density.minors, Definite) and not density.minors.is_identity:

@@ -16,7 +16,7 @@ _FURTHER = 0.25
 """The chance of each further exchange in a proposal: a constraint may forbid all single ones."""
 
 
-class Tree(NamedTuple):
+class RootedTree(NamedTuple):
     """Rooted at node 0, which is its own parent."""
 
     ends: Ints
@@ -29,7 +29,7 @@ class Tree(NamedTuple):
 
 
 @compiled
-def _rooted(arcs: Arcs, ends: Ints, marks: Ints) -> Tree:
+def _rooted(arcs: Arcs, ends: Ints, marks: Ints) -> RootedTree:
     n_nodes = len(arcs.starts) - 1
     parents, edges, queue = np.full(n_nodes, -1), np.full(n_nodes, -1), np.zeros(n_nodes, np.int64)
     parents[0], filled = 0, 1
@@ -40,11 +40,11 @@ def _rooted(arcs: Arcs, ends: Ints, marks: Ints) -> Tree:
             if marks[arcs.edges[arc]] and parents[head] < 0:
                 parents[head], edges[head], queue[filled] = node, arcs.edges[arc], head
                 filled += 1
-    return Tree(ends, parents, edges, np.full(n_nodes, -1), np.empty((2, n_nodes), np.int64))
+    return RootedTree(ends, parents, edges, np.full(n_nodes, -1), np.empty((2, n_nodes), np.int64))
 
 
 @routine
-def _cycle(tree: Tree, edge: int) -> tuple[int, int]:
+def _cycle(tree: RootedTree, edge: int) -> tuple[int, int]:
     """Climb from both ends in turn until the paths meet. Returns their numbers of edges."""
     paths, places = tree.paths, tree.places
     one, other = paths[0, 0], paths[1, 0] = tree.ends[edge, 0], tree.ends[edge, 1]
@@ -72,12 +72,12 @@ def _cycle(tree: Tree, edge: int) -> tuple[int, int]:
 
 
 @inner
-def _cycle_edge(tree: Tree, left: int, place: int) -> int:
+def _cycle_edge(tree: RootedTree, left: int, place: int) -> int:
     return tree.edges[tree.paths[0, place] if place < left else tree.paths[1, place - left]]
 
 
 @inner
-def _exchange(tree: Tree, marks: Ints, edge: int, left: int, place: int) -> None:
+def _exchange(tree: RootedTree, marks: Ints, edge: int, left: int, place: int) -> None:
     """Drop the cycle's edge at `place`, and hang what that cuts off from `edge` instead."""
     marks[edge], marks[_cycle_edge(tree, left, place)] = 1, 0
     side, last = (0, place) if place < left else (1, place - left)
@@ -89,7 +89,7 @@ def _exchange(tree: Tree, marks: Ints, edge: int, left: int, place: int) -> None
 
 
 @routine
-def _restore(tree: Tree, marks: Ints, dropped: int, added: int) -> None:
+def _restore(tree: RootedTree, marks: Ints, dropped: int, added: int) -> None:
     left, place = _cycle(tree, dropped)[0], 0
     while _cycle_edge(tree, left, place) != added:
         place += 1
@@ -99,7 +99,7 @@ def _restore(tree: Tree, marks: Ints, dropped: int, added: int) -> None:
 @compiled
 def _run(
     stream: Stream,
-    tree: Tree,
+    tree: RootedTree,
     weights: Floats,
     moves: int,
     table: Ints,

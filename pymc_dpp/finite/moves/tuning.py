@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
 

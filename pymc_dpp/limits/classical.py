@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dpp.continuous.limits.bounded import BoundedLaw, angle_of
+from pymc_dpp.limits.bounded import BoundedLaw, angle_of
 from pymc_dpp.linalg.arrays import Floats
 
 
