@@ -36,7 +36,6 @@ autodoc_typehints = "none"
 add_module_names = toc_object_entries = False
 napoleon_google_docstring = False
 napoleon_use_rtype = False
-rst_epilog = r".. |S| replace:: \|S\|"  # docstrings write the size of S so
 copybutton_exclude = ".linenos, .gp, .go"
 
 html_theme = "pymc_sphinx_theme"

@@ -14,7 +14,6 @@ from sphinx.ext.napoleon import NumpyDocstring
 
 import pymc_dpp
 from pymc_dpp.steps.base import BlockStep
-from pymc_dpp.steps.subset_steps import SubsetStep
 
 SECTIONS = {
     "distributions.subsets": "Laws on subsets",
@@ -24,7 +23,7 @@ SECTIONS = {
     "distributions.regression": "Variable selection",
     "distributions.slab": "Variable selection",
     "distributions": "Laws on points",
-    "continuous.limits": "Limit laws",
+    "limits": "Limit laws",
     "continuous": "Laws on points",
     "estimators": "Estimators",
     "steps": "Steps",
@@ -38,7 +37,7 @@ INTERNAL = {
     *("adopting", "factor", "pull_back", "spectrum", "structured", "unit"),
     *("require_feasible", "shape_of_a_point"),
     *("broadcast", "columns", "draw", "log_density", "member", "supports"),
-    *("density", "gradient", "rough_inclusion", "takes", "variables_of"),
+    *("density", "gradient", "rough_inclusion", "takes", "factored_marginal", "variables_of"),
 }
 """Documented members that only the package's other layers call."""
 
@@ -97,8 +96,6 @@ def page(name: str, value: Any) -> list[str]:
     else:
         call = arguments(value.__init__)
     parts += [f".. autoclass:: pymc_dpp::{name}{call}"]
-    if issubclass(value, SubsetStep):  # not exported, but its subclasses' docstrings refer to it
-        parts += ["   .. rubric:: SubsetStep", docstring(SubsetStep)]
     parts += members(name, value)
     if inspect.isclass(frozen := getattr(value, "frozen", None)):
         parts += [

@@ -157,7 +157,7 @@ class FiniteProcess(PicklesLightly, ListsItsArguments):
         return float(min(np.exp(self.logp(witness) - given.logp(witness)), 1.0))
 
     def size_probabilities(self) -> Floats:
-        """P(|S| = k) for k from 0 to M."""
+        """The probability of each size from 0 to M."""
         density, given = self.density, len(self.density.include)
         free = self.free_law.size_probabilities()[: density.largest - given + 1]
         probabilities = np.zeros(self.n_items + 1)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
@@ -28,15 +28,13 @@ def _digest(function: Callable[..., Any]) -> bytes:
     return digest.digest()
 
 
-class _DependencyCache(FunctionCache):
-    """Numba's cache, which by itself misses a change in a callee from another file."""
-
-    def __init__(self, function: Callable[..., Any], digest: bytes) -> None:
-        super().__init__(function)
-        self._digest = digest
-
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), self._digest
+def _disk_cache(function: Callable[..., Any], digest: bytes) -> Any:
+    """Numba's own would miss a change in another file, and fail on an index of renamed types."""
+    cache = FunctionCache(function)
+    name = f"{cache._impl.filename_base}.{digest.hex()[:12]}"
+    stamp = cache._impl.locator.get_source_stamp()
+    cache._cache_file = IndexDataCacheFile(cache.cache_path, name, stamp)
+    return cache
 
 
 class _LinkedOnly(JITCodeLibrary):
@@ -74,7 +72,7 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, or that allocates."""
     dispatcher = _compile(function, _nrt=True)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
-        dispatcher._cache = _DependencyCache(function, dispatcher.digest)
+        dispatcher._cache = _disk_cache(function, dispatcher.digest)
     return cast(F, dispatcher)
 
 
@@ -106,3 +104,11 @@ def allow_interrupt(typing_context: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), generate
+
+
+def hides_interrupt(error: BaseException | None) -> bool:
+    """Numba turns a Ctrl-C that lands while it hands an array to Python into a SystemError."""
+    if error is None:
+        return False
+    lost = isinstance(error, KeyboardInterrupt) or "_numba_unpickle" in str(error)
+    return lost or hides_interrupt(error.__cause__ or error.__context__)

@@ -8,8 +8,10 @@ import numpy as np
 
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.start import Start
+from pymc_dpp.finite.weighted_lazy import SMALL
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.memo import Memo
 
@@ -54,6 +56,11 @@ class Law:
         if self.kernel is None:
             return 0
         return 1 if self.kernel[1] is None else len(self.kernel[1].part_axes)
+
+    @property
+    def has_costly_normaliser(self) -> bool:
+        kernel = self.constants.get("L")
+        return isinstance(kernel, Lazy) and kernel.n_items > SMALL
 
     def batch_shape(self, values: Sequence[Numbers]) -> tuple[int, ...]:
         pairs = zip(values, self.variables.values(), strict=True)

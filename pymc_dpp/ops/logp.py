@@ -10,8 +10,6 @@ from pytensor.graph.basic import Apply, Constant
 
 from pymc_dpp.finite.process import FiniteProcess
 from pymc_dpp.finite.tally import Tally
-from pymc_dpp.finite.weighted_lazy import SMALL
-from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.linalg.memo import Memo
 from pymc_dpp.ops.graphs import is_fixed
@@ -62,16 +60,10 @@ def subset_logp(law: Law, value: Any, tensors: Any) -> Any:
     """Constant data stay out of the graph, which would scan and hash them again and again."""
     value = pt.as_tensor(value)
     if not isinstance(value, Constant):
-        # The normaliser of a large `Lazy` kernel is out of reach, and here no posterior needs it.
-        kernel = law.constants.get("L")
+        # No posterior needs the normaliser of a model's free subset under fixed arguments.
         free = law.name is not None and value.name == law.name and not is_fixed(value)
-        irrelevant = (
-            free
-            and isinstance(kernel, Lazy)
-            and kernel.n_items > SMALL
-            and all(map(is_fixed, tensors))
-        )
-        return SubsetLogp(Observations(law, None, irrelevant))(value, *tensors)
+        skipped = free and law.has_costly_normaliser and all(map(is_fixed, tensors))
+        return SubsetLogp(Observations(law, None, skipped))(value, *tensors)
     stand_in = pt.constant(np.empty((*value.data.shape[:-1], 0), dtype=np.int64))
     return SubsetLogp(Observations(law, np.asarray(value.data)))(stand_in, *tensors)
 

@@ -56,7 +56,7 @@ class SubsetDraws:
 
     @property
     def size_probabilities(self) -> pd.Series:
-        """P(|S| = k) for k from 0 to M."""
+        """The probability of each size from 0 to M."""
         totals = np.bincount(self.sizes, self.probabilities, len(self.items) + 1)
         return pd.Series(totals / totals.sum(), name="probability").rename_axis("size")
 

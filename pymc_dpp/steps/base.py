@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from typing import Any
 
-from pymc.blocking import PointType
+from pymc.blocking import PointType, StatsType
 from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from pymc_dpp.kernels.inputs import as_count
+from pymc_dpp.linalg.jit import hides_interrupt
 
 
 class BlockStep(BlockedStep):
@@ -57,6 +58,17 @@ class BlockStep(BlockedStep):
 
     @abstractmethod
     def make_blocks(self, model: Any, variables: list[Any], moves: int | None) -> list[Any]: ...
+
+    @abstractmethod
+    def advance(self, point: PointType) -> tuple[PointType, StatsType]: ...
+
+    def step(self, point: PointType) -> tuple[PointType, StatsType]:
+        try:
+            return self.advance(point)
+        except SystemError as error:
+            if hides_interrupt(error):
+                raise KeyboardInterrupt from None  # so that PyMC returns the draws so far
+            raise
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)

@@ -18,15 +18,7 @@ FROM_START = "_from_start"
 
 
 class SubsetStep(BlockStep):
-    """Moves subsets, each with the coefficients that hang on it.
-
-    Parameters
-    ----------
-    vars : list of variables, optional
-        By default, all that a bare `pm.sample()` would give this step.
-    moves : int, optional
-        Proposals per draw. By default tuning sets it, so that draws are nearly independent.
-    """
+    """Moves subsets, each with the coefficients that hang on it."""
 
     fixed_size: ClassVar[bool]
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
@@ -59,7 +51,7 @@ class SubsetStep(BlockStep):
                 )
         return assemble(model, variables, moves)
 
-    def step(self, point: PointType) -> tuple[PointType, StatsType]:
+    def advance(self, point: PointType) -> tuple[PointType, StatsType]:
         acceptance, size, moves = 0.0, 0, 0
         for block in self._blocks:
             values, share, members, tried = block.advance(self.rng, point)
@@ -83,14 +75,18 @@ class SubsetStep(BlockStep):
 
 
 class AddDeleteSwap(SubsetStep):
-    """The step for subsets whose size varies. See `SubsetStep` for its arguments."""
+    """The step for subsets whose size varies, and the coefficients that hang on them.
+
+    `vars` defaults to all such subsets. `moves` is the number of proposals a draw: by default
+    tuning sets it, so that draws are nearly independent.
+    """
 
     name = "add_delete_swap"
     fixed_size = False
 
 
 class BasisExchange(SubsetStep):
-    """The step for subsets of fixed size. See `SubsetStep` for its arguments."""
+    """The step for subsets of fixed size. Its arguments are those of `AddDeleteSwap`."""
 
     name = "basis_exchange"
     fixed_size = True

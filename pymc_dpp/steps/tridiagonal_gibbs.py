@@ -90,7 +90,7 @@ class TridiagonalGibbs(BlockStep):
             return Competence.INCOMPATIBLE
         return Competence.IDEAL
 
-    def step(self, point: PointType) -> tuple[PointType, StatsType]:
+    def advance(self, point: PointType) -> tuple[PointType, StatsType]:
         acceptance, moves = 0.0, 0
         for block in self._blocks:
             point, share, sweeps = block.advance(self.rng, point)

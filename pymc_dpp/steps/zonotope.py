@@ -17,7 +17,7 @@ class ZonotopeHitAndRun(SubsetStep):
     """Moves a `ProjectionDPP` or a `SpanningTree` along random lines through its zonotope.
 
     One move can replace many items (Gautier, Bardenet and Valko 2017). It costs far more than
-    one of `BasisExchange`, so it is used only on request. See `SubsetStep` for its arguments.
+    one of `BasisExchange`, so it is used only on request. It takes `AddDeleteSwap`'s arguments.
 
     Examples
     --------

@@ -340,3 +340,9 @@ def test_an_observed_size_repairs_the_start_before_nuts():
         dpp.KDPP("s", FULL * pm.HalfNormal("scale"), pm.Binomial("k", 6, 0.1))
     draws = sample(2000, model=pm.observe(model, {"k": 3})).posterior["s"]
     assert_chain_matches(draws, CASES["k"].law)
+
+
+def test_a_free_k_gets_no_step_of_its_own():
+    with pm.Model() as model:
+        dpp.KDPP("s", FULL, pm.Binomial("k", 6, 0.3))
+    assert list(pm.sampling.mcmc.assign_step_methods(model)[1]) == [dpp.AddDeleteSwap]
