@@ -26,7 +26,7 @@ class FrozenCircular(Ensemble):
     @staticmethod
     def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:
         [beta] = values
-        chords = math.log_pairs(lambda angle: 2 * math.abs(math.sin(angle / 2)), x)
+        chords = math.log_chords(x)
         dyson = math.gammaln(1 + n * beta / 2) - n * math.gammaln(1 + beta / 2)
         return beta * chords - dyson - np.log(2 * np.pi / np.arange(1, n + 1)).sum()
 

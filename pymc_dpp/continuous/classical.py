@@ -27,7 +27,7 @@ def _log_repulsion(math: Any, x: Any, n: int, beta: Any, scale: Any = 1.0) -> An
     """β Σ log gaps, less the part of the normaliser that the three ensembles share."""
     shared = _log_gammas(math, n, beta / 2, beta) - n * math.gammaln(beta / 2)
     log_scale = math.log(scale)
-    return beta * (math.log_gaps(x, n) - n * (n - 1) / 2 * log_scale) - n * log_scale - shared
+    return beta * (math.log_gaps(x) - n * (n - 1) / 2 * log_scale) - n * log_scale - shared
 
 
 def _gammas(rng: Source, shapes: Floats, count: int) -> Floats:

@@ -11,6 +11,7 @@ from pymc_dpp.kernels.inputs import ListsItsArguments, as_count, as_floats, as_p
 from pymc_dpp.linalg.arrays import Bools, Floats, row_blocks
 from pymc_dpp.linalg.gaps import log_gaps, separate
 from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
+from pymc_dpp.linalg.pairs import log_chords, log_squared_distances
 from pymc_dpp.linalg.vandermonde import first_degrees, log_vandermonde
 
 
@@ -24,25 +25,17 @@ def _log_vandermonde(points: Floats) -> float:
     return log_vandermonde(points, first_degrees(*points.shape))[0]
 
 
-def _log_pairs(distance: Callable[..., Floats], *coordinates: Floats) -> Floats:
-    total = np.zeros(coordinates[0].shape[:-1])
-    for i in range(1, coordinates[0].shape[-1]):
-        total += np.log(distance(*(x[..., i, None] - x[..., :i] for x in coordinates))).sum(axis=-1)
-    return total
-
-
 NUMPY = SimpleNamespace(
-    abs=np.abs,
     log=np.log,
     log1p=np.log1p,
-    sin=np.sin,
     sqrt=np.sqrt,
     gammaln=lambda x: scipy.special.gammaln(x),  # SciPy loads its parts on first use
-    log_gaps=lambda x, n: _of_each(log_gaps, 1, x),
+    log_gaps=lambda x: _of_each(log_gaps, 1, x),
     log_vandermonde=lambda x, n: _of_each(_log_vandermonde, 2, x),
     log_gaussian_gram=lambda x: _of_each(lambda one: log_gaussian_gram(one)[0], 2, x),
     log_mean_gram=lambda k, d, ratio: _of_each(lambda one: log_mean_gram(one, k, d)[0], 0, ratio),
-    log_pairs=_log_pairs,
+    log_chords=lambda x: _of_each(lambda one: log_chords(one)[0], 1, x),
+    log_squared_distances=lambda x: _of_each(lambda one: log_squared_distances(one)[0], 2, x),
     dimension=lambda x: x.shape[-1],
 )
 """What a density is written with. The distributions pass the same functions in PyTensor."""

@@ -26,7 +26,7 @@ class FrozenGinibre(Cloud):
 
     @staticmethod
     def log_density(math: Any, x: Any, n: int, *values: Any) -> Any:
-        repulsion = math.log_pairs(lambda across, up: across**2 + up**2, x[..., 0], x[..., 1])
+        repulsion = math.log_squared_distances(x)
         normaliser = (np.log(np.pi) + scipy.special.gammaln(np.arange(n) + 2)).sum()
         return repulsion - (x**2).sum(axis=(-2, -1)) - normaliser
 

@@ -64,7 +64,7 @@ class FrozenMultivariateJacobi(Cloud):
         a, b = (value[..., None, :] for value in values)
         degrees = first_degrees(n, math.dimension(x))
         on_a_line = degrees.shape[1] == 1
-        repulsion = math.log_gaps(x[..., 0], n) if on_a_line else math.log_vandermonde(x, n)
+        repulsion = math.log_gaps(x[..., 0]) if on_a_line else math.log_vandermonde(x, n)
         weights = (a * math.log1p(-x) + b * math.log1p(x)).sum(axis=(-2, -1))
         uses = np.stack([np.bincount(axis, minlength=degrees.max() + 1) for axis in degrees.T], 1)
         norms = uses * log_monic_norms(math, np.arange(len(uses))[:, None], a, b)

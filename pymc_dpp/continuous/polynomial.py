@@ -57,7 +57,7 @@ class Member:
             return 0.0, np.zeros(n_terms)
         x = self.hermite.draw(None, ())
         energy = np.polynomial.polynomial.polyval(x, self.coefficients).sum()
-        value = self.beta * NUMPY.log_gaps(x, self.n) - energy - self.hermite.logp(x)
+        value = self.beta * NUMPY.log_gaps(x) - energy - self.hermite.logp(x)
         return float(value), np.full(n_terms, np.nan)
 
     def _typical(self) -> Floats:
@@ -147,7 +147,7 @@ class FrozenBetaEnsemble(Ensemble):
         for power in range(n_terms - 2, -1, -1):
             energy = energy * x + potential[..., power, None]
         normaliser = math.log_normaliser(n, beta, potential)
-        return beta * math.log_gaps(x, n) - energy.sum(axis=-1) - normaliser
+        return beta * math.log_gaps(x) - energy.sum(axis=-1) - normaliser
 
     def _math(self) -> Any:
         return SimpleNamespace(

@@ -13,6 +13,8 @@ from pymc_dpp.linalg.chain_rule import ChainRule
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.linalg.on_demand import Definite
 
+_MOST_SCORED = 10_000
+
 
 @dataclass(eq=False, frozen=True)
 class Density:
@@ -35,6 +37,12 @@ class Density:
 
     def log_minors(self, subsets: Subsets) -> Floats:
         fits = subsets.sizes <= self.largest  # an oversized subset would cost its size cubed
+        is_dense = isinstance(self.minors, Definite) and not self.minors.is_identity
+        if is_dense and self.largest > _MOST_SCORED and (subsets.sizes[fits] > _MOST_SCORED).any():
+            raise MemoryError(
+                f"A subset's probability needs a dense minor, so it can hold {_MOST_SCORED:,} "
+                "items at most. Lower `scale`, or draw with the frozen process."
+            )
         minors = np.full(len(fits), -np.inf)
         minors[fits] = self.minors.log_minors(subsets.take(fits))
         return minors

@@ -55,8 +55,9 @@ class Dense(Kernel):
             return Spectrum(np.log(self._values) + self._log_balance, self._vectors)
         shifts = log_weights - np.log(self._balanced_diagonal.clip(1e-300))
         gentle = np.isfinite(shifts).all() and np.ptp(shifts) <= np.log(_EVEN_DIAGONAL)
-        ample = len(self._values) == len(shifts) and self._values[0] > 1e-7 * self._values[-1]
-        if gentle and ample and not len(include):  # no digit is at risk, so the plain way serves
+        whole = len(self._values) == len(shifts) and not len(include)
+        # The plain way serves if even the smallest eigenvalue then keeps six digits.
+        if gentle and whole and self._values[0] > 1e-10 * np.exp(np.ptp(shifts)) * self._values[-1]:
             scales = np.exp((log_weights - log_weights.max()) / 2)
             values, vectors = np.linalg.eigh(scales[:, None] * self.unit.values * scales)
             return Spectrum(np.log(values) + log_weights.max(), np.ascontiguousarray(vectors))

@@ -14,6 +14,7 @@ from pymc_dpp.linalg.arrays import Floats, Numbers
 from pymc_dpp.linalg.gaps import log_gaps, repulsion
 from pymc_dpp.linalg.gaussian_gram import log_gaussian_gram, log_mean_gram
 from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.pairs import log_chords, log_squared_distances
 from pymc_dpp.linalg.vandermonde import first_degrees, log_vandermonde
 from pymc_dpp.ops.host import HostOp
 from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
@@ -78,7 +79,7 @@ def _numba_form(op: WithGradient, node: Apply, **kwargs: Any) -> tuple[Any, str]
     return with_gradient, f"{op}, {batch_ndim}, {measure.digest.hex()}"
 
 
-def log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
+def _log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
     """The sum over pairs of the log of a symmetric function of their differences."""
     same = pt.eye(coordinates[0].shape[-1], dtype="bool")
     differences = [pt.switch(same, 1.0, x[..., :, None] - x[..., None, :]) for x in coordinates]
@@ -96,17 +97,31 @@ class LogGaps(WithGradient):
     core_ndim, measure = 1, staticmethod(_gaps_and_repulsion)
 
     def as_graph(self, x: Any) -> Any:
-        return log_pairs(pt.abs, x)
+        return _log_pairs(pt.abs, x)
 
 
-@node_rewriter([LogGaps])
-def log_gaps_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
+class LogChords(WithGradient):
+    core_ndim, measure = 1, staticmethod(log_chords)
+
+    def as_graph(self, x: Any) -> Any:
+        return _log_pairs(lambda angle: 2 * pt.abs(pt.sin(angle / 2)), x)
+
+
+class LogSquaredDistances(WithGradient):
+    core_ndim, measure = 2, staticmethod(log_squared_distances)
+
+    def as_graph(self, x: Any) -> Any:
+        return _log_pairs(lambda across, up: across**2 + up**2, x[..., 0], x[..., 1])
+
+
+@node_rewriter([LogGaps, LogChords, LogSquaredDistances])
+def pairs_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
     """JAX can then compile and differentiate it, with no call to the host."""
     value = node.op.as_graph(x := node.inputs[0])
     return [value, pt.grad(value.sum(), x)]
 
 
-rewrite_before_backends(log_gaps_as_a_matrix, "jax", position=0.9)
+rewrite_before_backends(pairs_as_a_matrix, "jax", position=0.9)
 
 
 class LogVandermonde(WithGradient):

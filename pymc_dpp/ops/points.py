@@ -13,17 +13,15 @@ from pymc_dpp.continuous.ensemble import Ensemble
 from pymc_dpp.continuous.polynomial import normalisers
 from pymc_dpp.linalg.arrays import Numbers
 from pymc_dpp.ops.determinants import (
+    LogChords,
     LogGaps,
     LogGaussianGram,
     LogMeanGram,
+    LogSquaredDistances,
     LogVandermonde,
-    log_pairs,
 )
 from pymc_dpp.ops.host import HostOp
 from pymc_dpp.ops.random import HostRV
-
-_MOST_POINTS_IN_A_MATRIX = 24
-"""Up to here, n² logarithms in the graph cost less than a call to the host."""
 
 
 class EnsembleRV(HostRV):
@@ -91,19 +89,14 @@ class LogNormaliser(HostOp):
         ]
 
 
-def _log_gaps(x: Any, n: int) -> Any:
-    return log_pairs(pt.abs, x) if n <= _MOST_POINTS_IN_A_MATRIX else LogGaps()(x)[0]
-
-
 PYTENSOR = SimpleNamespace(
-    abs=pt.abs,
     log=pt.log,
     log1p=pt.log1p,
-    sin=pt.sin,
     sqrt=pt.sqrt,
     gammaln=pt.gammaln,
-    log_gaps=_log_gaps,
-    log_pairs=log_pairs,
+    log_gaps=lambda x: LogGaps()(x)[0],
+    log_chords=lambda x: LogChords()(x)[0],
+    log_squared_distances=lambda x: LogSquaredDistances()(x)[0],
     dimension=lambda x: x.type.shape[-1],
     log_vandermonde=lambda x, n: LogVandermonde(n, x.type.shape[-1])(x)[0],
     log_gaussian_gram=lambda x: LogGaussianGram()(x)[0],

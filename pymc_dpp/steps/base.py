@@ -16,6 +16,7 @@ class BlockStep(BlockedStep):
     """Advances blocks of variables in turn. Each block keeps its own tuning."""
 
     _state_class = StepMethodState
+    _steps_left = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # PyMC must not split a block over several steps.
@@ -64,13 +65,19 @@ class BlockStep(BlockedStep):
 
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         try:
-            return self.advance(point)
+            result = self.advance(point)
         except SystemError as error:
             if hides_interrupt(error):
                 raise KeyboardInterrupt from None  # so that PyMC returns the draws so far
             raise
+        self._steps_left -= 1
+        if not self._steps_left:  # free a design as large as the data, before PyMC copies its trace
+            for block in self._blocks:
+                block.reset(0)
+        return result
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
+        self._steps_left = tune + draws
         for block in self._blocks:
             block.reset(tune)

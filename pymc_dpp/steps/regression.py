@@ -79,9 +79,13 @@ class RegressionDependants(Dependants):
             if not 0 < g < np.inf:
                 raise ValueError(f"`g` must be positive, but it is {g:g}.")
             self._state = regression, g, regression.evidence(g)
-        self._regression, self._g, term = self._state
-        self._freedom = term.power
-        return term
+        self._g, self._freedom = g, self._state[2].power
+        return self._state[2]
+
+    @property
+    def _regression(self) -> Regression:
+        assert self._state is not None
+        return self._state[0]
 
     def log_evidence(self, subsets: Subsets) -> Floats:
         """At the point that `evidence` last read."""

@@ -221,3 +221,9 @@ def test_to_indicators():
         dpp.to_indicators([["a"], ["x"]], ["a", "b"])
     with pytest.raises(ValueError, match=r"subsets\[0\]` holds 3"):
         dpp.to_indicators([[3]], 3)
+
+
+def test_a_subset_too_large_to_score_is_refused():
+    process = dpp.LEnsemble.frozen(dpp.kernels.LowRank(np.ones((30_000, 1)), 1.0))
+    with pytest.raises(MemoryError, match="10,000 items"):
+        process.logp(process.sample(random_seed=0))
