@@ -28,6 +28,25 @@ def plain(text: str, backend: str) -> str:
     return text
 
 
+def fonts_for(text: str, backend: str) -> dict[str, list[str]]:
+    """Browsers find a font for any script. Matplotlib must be told which to fall back on."""
+    if backend != "matplotlib" or text.isascii():
+        return {}
+    from matplotlib import font_manager, rcParams
+
+    def lacking(path: Any, characters: set[str]) -> set[str]:
+        font = font_manager.get_font(path)
+        return {character for character in characters if not font.get_char_index(ord(character))}
+
+    families = list(rcParams["font.family"])
+    missing = lacking(font_manager.findfont(font_manager.FontProperties()), set(text))
+    for font in font_manager.fontManager.ttflist:
+        usable = missing and font.weight == 400 and "Last Resort" not in font.name
+        if usable and (rest := lacking(font.fname, missing)) != missing:
+            families, missing = [*families, font.name], rest
+    return {"fontfamily": families}
+
+
 def heat_map(
     values: Floats,
     x_edges: tuple[float, float],

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_dpp.finite.items import named_items
 from pymc_dpp.plots.panels import Panels
+from pymc_dpp.stats.draws import some_items
 from pymc_dpp.stats.kernels import read_kernels
 from pymc_dpp.stats.reading import Selection
 
@@ -54,7 +54,7 @@ def plot_kernel(
     for panel, kernel in zip(panels, kernels.values(), strict=True):
         count, title = kernel.n_items, panel.name
         if items is not None:
-            shown = named_items(items, "items", count, kernel.labels)
+            shown = some_items(items, count, kernel.labels)
         else:
             shown = np.unique(np.linspace(0, count - 1, _MOST_SHOWN).round().astype(np.int64))
             title += f", at {len(shown)} of {count:,} items" * (len(shown) < count)

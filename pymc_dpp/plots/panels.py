@@ -13,7 +13,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.plots.backends import heat_map, plain, shortened
+from pymc_dpp.plots.backends import fonts_for, heat_map, plain, shortened
 from pymc_dpp.stats.draws import SubsetDraws
 
 _BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
@@ -144,12 +144,14 @@ class Panel:
         for visual, text in [("title", title), ("xlabel", x), ("ylabel", y)]:
             if text is not None and (style := self._style(visual, {"text": text})) is not None:
                 text = plain(str(style.pop("text")), self.panels.backend)
+                style = fonts_for(text, self.panels.backend) | style
                 artist = getattr(self.panels.primitives, visual)(text, self.target, **style)
                 self.panels.keep(visual, self.name, artist)
 
     def ticks(self, axis: str, places: Any, texts: Iterable[Any], **defaults: Any) -> None:
         texts = [plain(shortened(text), self.panels.backend) for text in texts]
         places = np.asarray(places).tolist()
+        defaults |= fonts_for("".join(texts), self.panels.backend)
         size = 9 if self.panels.backend == "matplotlib" else 12  # in points, or in pixels
         self.draw(f"{axis}ticks", f"{axis}ticks", places, texts, size=size, **defaults)
 

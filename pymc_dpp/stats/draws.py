@@ -80,7 +80,7 @@ class SubsetDraws:
     def pick(self, items: Any, top: int | None) -> Ints:
         """The named items, or else the `top` most probable, in the model's order."""
         if items is not None:
-            return named_items(items, "items", len(self.items), self.items)
+            return some_items(items, len(self.items), self.items)
         ranked = np.argsort(-self.inclusion.to_numpy(), kind="stable")
         return np.sort(ranked[: None if top is None else as_count(top, "top")])
 
@@ -112,6 +112,12 @@ class SubsetDraws:
             total = self.members.shape[0]
             table["mcse"] = np.sqrt(variances * total / (total - 1) / table["ess"])
         return table
+
+
+def some_items(items: Any, n_items: int, labels: pd.Index | None) -> Ints:
+    if not len(positions := named_items(items, "items", n_items, labels)):
+        raise ValueError("`items` must name at least one item.")
+    return positions
 
 
 def ess_of(series: Floats) -> Any:

@@ -74,6 +74,13 @@ def test_labels_are_never_markup():
     assert [text.replace("\u200b", "") for text in texts.values()] == LABELS
 
 
+def test_a_glyph_that_the_default_font_lacks_comes_from_another():
+    trace = trace_of(np.ones((2, 4, 1)), ["\u2316"])  # in the STIX fonts that matplotlib ships
+    collection = dpp.plot_inclusion(trace, backend="matplotlib")
+    assert len(collection.get_viz("plot").get_xticklabels()[0].get_fontfamily()) == 2
+    assert render(collection)
+
+
 @pytest.mark.parametrize("n_items", [6, 100, 4088])
 def test_labels_do_not_collide(n_items):
     inclusion = np.full(n_items, 2 / n_items)
@@ -172,6 +179,7 @@ def test_points_are_found_among_other_variables():
         (dpp.plot_inclusion, {"visuals": {"bars": False}}, "`visuals` has no 'bars'"),
         (dpp.plot_size, {"backend": "tk"}, "`backend` must be one of"),
         (dpp.plot_co_inclusion, {"top": 0}, "`top`"),
+        (dpp.plot_subset_trace, {"items": []}, "`items` must name at least one"),
         (dpp.plot_kernel, {}, "Pass the kernel or the subset variable"),
         (dpp.plot_points, {}, "there are no points"),
     ],
