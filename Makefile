@@ -29,7 +29,7 @@ lint: .venv/lint.done
 	$(BIN)/lint-imports
 
 docs: .venv/docs.done
-	$(BIN)/sphinx-build -W --keep-going docs docs/_build/html
+	OPENBLAS_NUM_THREADS=1 $(BIN)/sphinx-build -W --keep-going -E -d docs/_build/doctrees docs docs/_build/html
 
 benchmark-tools: .venv/benchmarks.done
 
