@@ -1,4 +1,4 @@
-"""How this package compiles with numba. Every use of numba's private interfaces is here."""
+"""How this package compiles with numba."""
 
 import contextlib
 import hashlib
@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import Linkage
 from numba.core import cgutils, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
@@ -45,13 +46,12 @@ class _LinkedOnly(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()
-        for module, linkage in [
-            (self._shared_module, "linkonce_odr"),  # kept only where it is used
-            (self._final_module, "available_externally"),  # never emitted
-        ]:
-            for function in module.functions:
-                if not function.is_declaration:
-                    function.linkage = linkage
+        for function in self._shared_module.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = Linkage.linkonce_odr  # kept only where it is used
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = Linkage.available_externally  # never emitted
 
 
 class _PartCompiler(Compiler):

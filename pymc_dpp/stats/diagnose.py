@@ -62,6 +62,7 @@ def diagnose(
     selection = Selection(var_names, filter_vars, group, coords, sample_dims)
     subsets = selection.read(dt, coefficients=True)
     found = check_subsets(dt, selection, subsets, ess_threshold, rhat_max)
+    ess_threshold = _least_ess(subsets[0], ess_threshold)
     options |= {"rhat_max": rhat_max, "ess_threshold": ess_threshold}
     failed, details, report = _check_the_rest(dt, selection, subsets, options)
     alone = len(subsets[0].chains) == 1
@@ -94,9 +95,13 @@ def check_subsets(
         from_start = None if distance is None else selection.select(distance).to_numpy()
         if draws.selection and from_start is not None:  # the other rows of its batch may move
             from_start = from_start[..., :1]
-        threshold = 100 * len(draws.chains) if ess_threshold is None else ess_threshold
+        threshold = _least_ess(draws, ess_threshold)
         found[draws.name] = list(findings(draws, from_start, threshold, rhat_max))
     return found
+
+
+def _least_ess(draws: SubsetDraws, threshold: float | None) -> float:
+    return 100 * len(draws.chains) if threshold is None else threshold
 
 
 def covered_by(subsets: list[SubsetDraws]) -> set[str]:
@@ -111,14 +116,13 @@ def _check_the_rest(
     names = [name for name in selection.names(dataset) if name not in covered]
     dims = selection.dims(dataset[subsets[0].variable])
     rest = {name: selection.select(dataset[name]) for name in names}
-    threshold = options["ess_threshold"] or 100 * len(subsets[0].chains)
     if not rest:  # ArviZ needs a variable before it looks at divergences. It passes a constant.
         shape = [selection.select(dataset[subsets[0].variable]).sizes[dim] for dim in dims]
-        rest, threshold = {"constant": xr.DataArray(np.zeros(shape), dims=dims)}, 0
+        rest, options["ess_threshold"] = {"constant": xr.DataArray(np.zeros(shape), dims=dims)}, 0
     groups = {"posterior": xr.Dataset(rest)}
     if "sample_stats" in getattr(dt, "children", ()):
         groups["sample_stats"] = dt["sample_stats"].to_dataset().map(selection.select)
-    options |= {"ess_threshold": threshold, "sample_dims": dims, "return_diagnostics": True}
+    options |= {"sample_dims": dims, "return_diagnostics": True}
     with (
         contextlib.redirect_stdout(io.StringIO()) as printed,
         np.errstate(divide="ignore", invalid="ignore"),  # a Deterministic may be constant

@@ -132,8 +132,10 @@ def _slow_coefficients(draws: SubsetDraws, threshold: float) -> Iterator[Finding
     inside = draws.by_item[:, likely].T.toarray()
     for name, values in draws.coefficients.items() if len(likely) else ():
         series = values[:, likely].T.toarray()
+        series /= np.abs(series).max(axis=1, keepdims=True).clip(1e-300)
         series -= inside * (series.sum(axis=1) / inside.sum(axis=1))[:, None]
-        ess = np.where(np.ptp(series, axis=1) > 0, ess_of(series.reshape(-1, *draws.shape)), 1.0)
+        varies = np.ptp(series, axis=1) > 1e-9  # unlike the subset times constant weights
+        ess = np.where(varies, ess_of(series.reshape(-1, *draws.shape)), np.inf)
         if len(culprits := likely[ess < threshold]):
             message = (
                 f"`{name}` mixes slowly on {_listed(draws, culprits)}, with an ESS as low as "

@@ -108,6 +108,7 @@ def test_coefficients_other_variables_and_divergences(capsys):
     rng = np.random.default_rng(0)
     rows, walk = sticky(rng, [1, 0.5]), rng.normal(size=(4, 1000, 2)).cumsum(axis=1)
     assert failed_checks(trace_of(rows, beta=rows * walk))["coefficients"][0] == 0
+    assert not dpp.diagnose(trace_of(rows, cost=rows * [0.1, 0.7]))
     assert dpp.diagnose(trace_of(rows, sigma=walk[..., 0]))
     assert "sigma" in capsys.readouterr().out
     trace = trace_of(rows)
