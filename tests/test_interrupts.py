@@ -22,8 +22,16 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 @contextmanager
 def ctrl_c_soon():
     """From another process, since a compiled loop lets no other thread run."""
-    with subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -{signal.SIGINT.value} {os.getpid()}"]):
-        yield
+    press = f"sleep 0.5; while kill -INT {os.getpid()}; do sleep 30; done"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    with subprocess.Popen(["sh", "-c", press], process_group=0) as sender:
+        try:
+            yield
+        finally:
+            os.killpg(sender.pid, signal.SIGKILL)
+            signal.signal(signal.SIGINT, before)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def large_projection():
