@@ -85,7 +85,10 @@ class Potential:
 
     def below(self, level: float) -> Floats:
         """The intervals of t on which U < level."""
-        return negative_intervals(np.append(-level, self.coefficients[1:]))
+        found = negative_intervals(np.append(-level, self.coefficients[1:]))
+        if not np.diff(found).any():  # there is one around 0, unless rounding has lost it
+            raise FloatingPointError(UNRESOLVED)
+        return found
 
     def ridges(self) -> Floats:
         """The intervals of t on which U is concave. Without any, the ensemble is log-concave."""
@@ -102,9 +105,7 @@ class Potential:
         """
         push = beta * n / 2
         core = self.below(push + 1)
-        size, level = np.diff(core).max(initial=0), push + _NEGLIGIBLE
-        if not size > 0:
-            raise FloatingPointError(UNRESOLVED)
+        size, level = np.diff(core).max(), push + _NEGLIGIBLE
         span = np.ptp(polynomial.polyroots(self.slope).real) + np.ptp(core)
         for _ in range(3):
             level = push * (1 + 2 * np.log(4 * span / size)) + _NEGLIGIBLE
