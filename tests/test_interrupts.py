@@ -62,7 +62,7 @@ def test_exact_draws(make, size, method):
 def test_draws_of_points():
     dpp.HermiteEnsemble.frozen(3).sample()
     with pytest.raises(KeyboardInterrupt), ctrl_c_soon():
-        dpp.HermiteEnsemble.frozen(3 * 10**6).sample()
+        dpp.HermiteEnsemble.frozen(300_000).sample()
 
 
 def subset():

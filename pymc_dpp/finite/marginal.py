@@ -90,10 +90,19 @@ class FrozenDPP(FiniteProcess):
         minors = with_border(kernel, border, values[high] - 1)
         return Density(kernel.log_diagonal, minors, log_normaliser, include, smallest, largest)
 
+    @property
+    def _distance_from_sure(self) -> float:
+        """At most the smallest singular value of I - K."""
+        if isinstance(self.kernel, General):
+            outside = np.eye(self.n_items) - self.kernel.matrix
+            return float(np.linalg.svd(outside, compute_uv=False)[-1])
+        shares = (1 - self._values.max(initial=0.0)) * (1 - self._coins.max())
+        return 0.0 if len(self._include) else float(shares)
+
     def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
         """Of log |det(K - I outside S)|, through L where that exists."""
         matrix, identity = self.kernel.to_dense(), np.eye(self.n_items)
-        if np.linalg.svd(identity - matrix, compute_uv=False)[-1] > 1e-4:
+        if self._distance_from_sure > 1e-4:
             resolvent = np.linalg.inv(identity - matrix).T
             minors = general_gradient(resolvent.T @ matrix, self.n_items, subsets, weights)
             total = resolvent @ minors @ resolvent - weights.sum() * resolvent

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.minors import rounding_level
 
 _LARGEST_BLOCK = 1024
@@ -79,6 +79,7 @@ def _log_minors(block: Numbers, n_items: int, items: Ints, offsets: Ints) -> Flo
     result = np.empty(len(offsets) - 1)
     work = np.empty_like(block)
     for subset in range(len(result)):
+        allow_interrupt()
         members = items[offsets[subset] : offsets[subset + 1]]
         result[subset] = log_bordered_minor(block, n_items, members, work)
     return result

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, submatrix
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 
 _IMPOSSIBLE = 1e-12
 
@@ -52,6 +52,7 @@ def log_by_chain_rule(marginal: Numbers, members: Ints, work: Numbers) -> float:
 def _log_probabilities(marginal: Numbers, items: Ints, offsets: Ints) -> Floats:
     result, work = np.empty(len(offsets) - 1), np.empty_like(marginal)
     for subset in range(len(result)):
+        allow_interrupt()
         members = items[offsets[subset] : offsets[subset + 1]]
         result[subset] = log_by_chain_rule(marginal, members, work)
     return result

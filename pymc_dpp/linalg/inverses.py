@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints, Numbers, Subsets, row_blocks
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 from pymc_dpp.linalg.minors import UnitMatrix, cholesky, invert_lower, workspace
 
 
@@ -48,6 +48,7 @@ def _inverse_entries(
     lower, duals = workspace(offsets)
     count = 0
     for subset in range(len(weights)):
+        allow_interrupt()
         members = items[offsets[subset] : offsets[subset + 1]]
         if cholesky(values, factored, members, lower) == -np.inf:
             continue

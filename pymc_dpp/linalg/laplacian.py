@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from pymc_dpp.linalg.arrays import Floats, Ints
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 
 
 class Pattern(NamedTuple):
@@ -86,6 +86,7 @@ def eliminate(pattern: Pattern, weights: Floats) -> tuple[Floats, Floats]:
     for edge in range(len(links)):
         shares[links[edge]] += weights[edge]
     for node in range(len(totals)):
+        allow_interrupt()
         stop = starts[node + 1]
         totals[node] = shares[starts[node] : stop].sum()
         for first in range(starts[node], stop):
@@ -106,6 +107,7 @@ def resistances(pattern: Pattern, shares: Floats, totals: Floats) -> Floats:
     starts, others, links = pattern
     across = np.zeros(len(others))
     for node in range(len(totals) - 1, -1, -1):
+        allow_interrupt()
         stop, among = starts[node + 1], 0.0
         for first in range(starts[node], stop):
             link, later = starts[others[first]], 0.0

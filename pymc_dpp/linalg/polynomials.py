@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_dpp.linalg.arrays import Floats
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 
 
 @compiled
@@ -46,6 +46,7 @@ def count_probabilities(heads: Floats, tails: Floats) -> Floats:
     result = np.zeros(len(heads) + 1)
     result[0] = 1.0
     for coin in range(len(heads)):
+        allow_interrupt()
         for count in range(coin + 1, 0, -1):
             result[count] = result[count] * tails[coin] + result[count - 1] * heads[coin]
         result[0] *= tails[coin]

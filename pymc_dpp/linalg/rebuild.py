@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_dpp.linalg.arrays import EPS, Floats
-from pymc_dpp.linalg.jit import compiled
+from pymc_dpp.linalg.jit import allow_interrupt, compiled
 
 
 @compiled
@@ -16,6 +16,7 @@ def factors_of(nodes: Floats, weights: Floats) -> Floats:
     n = len(nodes)
     factors, mass = np.zeros(2 * n), 0.0
     for node in range(n - 1, -1, -1):
+        allow_interrupt()
         shift = nodes[node] - nodes[node - 1] if node else nodes[0]
         total = mass + weights[node]
         kept, lost, carry = mass / total, weights[node] / total, shift

@@ -5,7 +5,7 @@ import numpy as np
 from pymc_dpp.continuous.moves.gas import Gas, log_prior, log_prior_ratio
 from pymc_dpp.linalg.arrays import Floats, Ints
 from pymc_dpp.linalg.callback import has_failed, log_rest
-from pymc_dpp.linalg.jit import compiled, inner
+from pymc_dpp.linalg.jit import allow_interrupt, compiled, inner
 from pymc_dpp.linalg.stream import Stream, below, uniform, warm_up
 
 _TAIL_SHARE = 0.05
@@ -40,6 +40,7 @@ def jump(
     The other terms judge only the jumps that the prior has accepted.
     """
     for _ in range(count):
+        allow_interrupt()
         i, place = below(stream, len(points)), _draw_place(reach, stream)
         old = points[i]
         odds = _place_density(reach, old) / _place_density(reach, place)
