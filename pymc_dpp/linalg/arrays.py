@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
@@ -62,6 +63,10 @@ class Subsets(NamedTuple):
         rows = np.zeros((len(self.offsets) - 1, n_items), dtype=np.int64)
         rows[self.owners, self.items] = 1
         return rows
+
+    def to_sparse(self, n_items: int) -> Any:
+        marks, shape = np.ones(len(self.items), dtype=bool), (len(self.offsets) - 1, n_items)
+        return scipy.sparse.csr_array((marks, *self), shape=shape)
 
 
 def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:

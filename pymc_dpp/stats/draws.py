@@ -52,19 +52,17 @@ class SubsetDraws:
     @cached_property
     def inclusion(self) -> pd.Series:
         """P(i ∈ S) for each item i."""
-        return pd.Series(self.mean(self.members).clip(max=1.0), self.items, name="inclusion")
+        if self.probabilities is None:  # counts are divided last, so that "always" is exactly 1
+            shares = self.members.sum(axis=0) / self.members.shape[0]
+        else:
+            shares = (self.probabilities @ self.members).clip(max=1.0)
+        return pd.Series(shares, self.items, name="inclusion")
 
     @property
     def size_probabilities(self) -> pd.Series:
         """The probability of each size from 0 to M."""
         totals = np.bincount(self.sizes, self.probabilities, len(self.items) + 1)
         return pd.Series(totals / totals.sum(), name="probability").rename_axis("size")
-
-    def mean(self, rows: Any) -> Any:
-        """Over the draws. Counts are divided last, so that "always" is exactly 1."""
-        if self.probabilities is None:
-            return np.ones(rows.shape[0]) @ rows / rows.shape[0]
-        return self.probabilities @ rows
 
     @cached_property
     def chain_inclusion(self) -> Floats:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from pymc.model import modelcontext
 from scipy.special import softmax
 
@@ -71,11 +70,10 @@ def exact_posterior(model: Any = None, var_name: str | None = None) -> SubsetDra
     if not (possible := log_weights > -np.inf).any():
         raise ValueError(f"The model gives every value of `{subset.name}` probability zero.")
     subsets, labels = subsets.take(possible), subset_labels(subset, model)
-    marks, shape = np.ones(len(subsets.items), dtype=bool), (len(subsets.sizes), n_items)
     return SubsetDraws(
         name=subset.name,
         items=pd.RangeIndex(n_items) if labels is None else labels,
-        members=scipy.sparse.csr_array((marks, *subsets), shape=shape),
+        members=subsets.to_sparse(n_items),
         probabilities=softmax(log_weights[possible]),
         variable=subset.name,
     )

@@ -78,7 +78,7 @@ class Selection:
                     raise ValueError(f"`coords` leaves nothing of {dim!r}.")
         return variable
 
-    def find(self, dt: Any, coefficients: bool = False) -> list[SubsetDraws]:
+    def read(self, dt: Any, coefficients: bool = False) -> list[SubsetDraws]:
         """The variables that the steps marked, or else all integer vectors of 0s and 1s."""
         if isinstance(dt, SubsetDraws):
             return [dt]
@@ -87,13 +87,11 @@ class Selection:
         if self.var_names is None:
             marked = [name for name in names if distance_from_start(dt, name) is not None]
             names = marked or [name for name in names if dataset[name].dtype.kind in "biu"]
-        return [draws for name in names for draws in self._read(dataset, name, coefficients)]
-
-    def read(self, dt: Any, coefficients: bool = False) -> list[SubsetDraws]:
-        if found := self.find(dt, coefficients):
+        found = [draws for name in names for draws in self._read(dataset, name, coefficients)]
+        if found:
             return found
         raise ValueError(
-            f"Among {self.names(self.dataset(dt))} in {self.group!r} there is no subset: an "
+            f"Among {self.names(dataset)} in {self.group!r} there is no subset: an "
             "integer vector of 0s and 1s. For other variables, use ArviZ itself."
         )
 

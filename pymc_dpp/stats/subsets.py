@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from pymc_dpp.kernels.inputs import as_count, require_dense_fit
 from pymc_dpp.linalg.arrays import Floats, Ints, Subsets
@@ -53,7 +52,7 @@ def most_probable(draws: SubsetDraws, top: int | None) -> tuple[Subsets, SubsetD
     codes, _ = pd.factorize(np.array([row.tobytes() for row in rows], dtype=object))
     ranked = np.argsort(-np.bincount(codes, draws.probabilities), kind="stable")
     ranked = ranked[: None if top is None else as_count(top, "top")]
-    happened = scipy.sparse.csr_array((np.ones(len(rows), bool), codes, np.arange(len(rows) + 1)))
+    happened = Subsets(codes, np.arange(len(rows) + 1)).to_sparse(codes.max() + 1)
     firsts = np.unique(codes, return_index=True)[1]
     ranks = pd.RangeIndex(1, len(ranked) + 1, name="rank")
     subsets = Subsets.from_list([rows[first] for first in firsts[ranked]])

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
@@ -65,7 +64,8 @@ def summary(
         for name, values in draws.coefficients.items():
             prefix = f"{name}_" if len(draws.coefficients) > 1 else ""
             columns.append(_given_inclusion(draws, values, ci_prob, ci_kind).add_prefix(prefix))
-        tables[draws.name] = _most_probable_first(pd.concat(columns, axis=1))
+        table = pd.concat(columns, axis=1)
+        tables[draws.name] = table.sort_values("inclusion", ascending=False, kind="stable")
     table = pd.concat(tables, names=["subset", "item"]) if len(tables) > 1 else tables[draws.name]
     return table if round_to in (None, "none", "auto") else table.round(round_to)
 
@@ -127,8 +127,7 @@ def _membership(groups: Any, items: pd.Index) -> tuple[pd.Index, Any]:
     lists = Subsets.from_list(
         [named_items(v, f"groups[{key!r}]", len(items), items) for key, v in groups.items()]
     )
-    marks = np.ones(len(lists.items), dtype=bool)
-    belongs = scipy.sparse.csc_array((marks, *lists), shape=(len(items), len(groups)))
+    belongs = lists.to_sparse(len(items)).T
     return pd.Index(list(groups), name="group", tupleize_cols=False), belongs
 
 
@@ -162,7 +161,3 @@ def _given_inclusion(draws: SubsetDraws, values: Any, prob: float, kind: str) ->
     table = pd.DataFrame(bounds, draws.items, [f"{stem}_lb", f"{stem}_ub"])
     table.insert(0, "mean", by_item.sum(axis=0) / np.where(counts, counts, np.nan))
     return table
-
-
-def _most_probable_first(table: pd.DataFrame) -> pd.DataFrame:
-    return table.sort_values("inclusion", ascending=False, kind="stable")

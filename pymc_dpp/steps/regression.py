@@ -1,6 +1,6 @@
 """A `LinearRegression`, as its subset's step sees it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pymc.blocking import PointType
@@ -52,6 +52,12 @@ def _build(X: Floats, y: Floats) -> Regression:
     return Regression(Design(X), y)
 
 
+class _Fit(NamedTuple):
+    regression: Regression
+    g: float
+    term: Term
+
+
 class RegressionDependants(Dependants):
     def __init__(self, model: Any, parts: list[Any]) -> None:
         coefficients, intercept, sigma, response = self.accounted = parts
@@ -71,56 +77,58 @@ class RegressionDependants(Dependants):
     def reset(self, tune: int) -> None:
         self._read_data.reset()
         self._read_g.reset()
-        self._state: tuple[Regression, float, Term] | None = None
+        self._last: _Fit | None = None
 
     def evidence(self, point: PointType, trust: float = 1.0) -> Term:
         regression, g = self._read_data(point), self._read_g(point)
-        if self._state is None or self._state[:2] != (regression, g):
+        if self._last is None or self._last[:2] != (regression, g):
             if not 0 < g < np.inf:
                 raise ValueError(f"`g` must be positive, but it is {g:g}.")
-            self._state = regression, g, regression.evidence(g)
-        self._g, self._freedom = g, self._state[2].power
-        return self._state[2]
+            self._last = _Fit(regression, g, regression.evidence(g))
+        return self._last.term
 
     @property
-    def _regression(self) -> Regression:
-        assert self._state is not None
-        return self._state[0]
+    def _fit(self) -> _Fit:
+        """At the point that `evidence` last read."""
+        assert self._last is not None
+        return self._last
 
     def log_evidence(self, subsets: Subsets) -> Floats:
-        """At the point that `evidence` last read."""
-        return self._regression.log_evidence(self._g, subsets)
+        return self._fit.regression.log_evidence(self._fit.g, subsets)
 
     def _values(self, parameters: Parameters) -> dict[str, Numbers]:
         sigma = np.log(parameters.sigma) if self._logged else parameters.sigma
         return dict(zip(self._keys, (sigma, *parameters[1:]), strict=True))
 
     def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
+        regression, g, term = self._fit
         count = len(subsets.sizes)
         variates = (
-            rng.chisquare(self._freedom, count),
+            rng.chisquare(term.power, count),
             rng.standard_normal(count),
             rng.standard_normal(len(subsets.items)),
         )
-        return self._values(self._regression.parameters(self._g, subsets, *variates))
+        return self._values(regression.parameters(g, subsets, *variates))
 
     def to_normals(self, members: Ints, point: PointType) -> Floats:
+        regression, g, term = self._fit
         sigma, intercept, coefficients = (point[key] for key in self._keys)
-        chi_square, offset, normals = self._regression.variates(
-            self._g,
+        chi_square, offset, normals = regression.variates(
+            g,
             members,
             float(np.exp(sigma) if self._logged else sigma),
             float(intercept),
             coefficients,
         )
-        spread = np.sqrt(2 / self._freedom)
-        return np.concatenate([[np.log(chi_square / self._freedom) / spread, offset], normals])
+        spread = np.sqrt(2 / term.power)
+        return np.concatenate([[np.log(chi_square / term.power) / spread, offset], normals])
 
     def from_normals(self, members: Ints, normals: Floats) -> tuple[dict[str, Numbers], float]:
-        log_ratio = normals[:1] * np.sqrt(2 / self._freedom)
-        chi_square = self._freedom * np.exp(log_ratio)
-        parameters = self._regression.parameters(
-            self._g, Subsets.single(members), chi_square, normals[1:2], normals[2:]
+        regression, g, term = self._fit
+        log_ratio = normals[:1] * np.sqrt(2 / term.power)
+        chi_square = term.power * np.exp(log_ratio)
+        parameters = regression.parameters(
+            g, Subsets.single(members), chi_square, normals[1:2], normals[2:]
         )
-        excess = (self._freedom * log_ratio[0] - chi_square[0] + normals[0] ** 2) / 2
+        excess = (term.power * log_ratio[0] - chi_square[0] + normals[0] ** 2) / 2
         return {key: rows[0, ...] for key, rows in self._values(parameters).items()}, excess
