@@ -3,13 +3,18 @@
 import gc
 import importlib
 import logging
+import multiprocessing
 import sys
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 from pymc_dpp._compiled import waiting
+from pymc_dpp._compiled.callback import log_rest
+from pymc_dpp.ops.host import HostOp
+from pymc_dpp.ops.native.function import NativeCallback, NativeFunction
 
 BRANCHES = """
 @on_demand
@@ -92,3 +97,29 @@ def test_the_wait_is_explained_once_and_only_if_there_is_one(load, monkeypatch, 
         options = {"compute_convergence_checks": False, "callback": within_quiet_sampling}
         pm.sample(1, tune=0, chains=1, quiet=True, **options)
     assert told(np.ones(2, np.int16), 1) == told(np.ones(2, np.int32), 1) == 1
+
+
+class Sum(HostOp):
+    itypes, otypes = (pt.dvector,), (pt.dscalar,)
+
+    def compute(self, values):
+        return [values.sum()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_terms_from_the_disk_can_call_back_to_python(tmp_path, monkeypatch):
+    def process(from_disk):
+        x = pt.dvector()
+        native = NativeFunction(Sum()(x), [x])
+        assert (native.code.entry.cres.metadata is None) == from_disk
+        gc.collect()
+        callback = NativeCallback(native, np.zeros(3), (), [], [])
+        callback.indicators[:] = 2
+        assert log_rest(callback.table) == 6
+
+    monkeypatch.setattr("pytensor.link.numba.cache.NUMBA_CACHE_PATH", tmp_path)
+    for from_disk in (False, True):
+        child = multiprocessing.get_context("fork").Process(target=process, args=[from_disk])
+        child.start()
+        child.join()
+        assert child.exitcode == 0

@@ -46,8 +46,8 @@ class PartsOnly(event.Listener):
 
     def on_start(self, started: Any) -> None:
         dispatcher = started.data["dispatcher"]
-        if type(dispatcher) is CPUDispatcher and dispatcher.targetoptions.get("no_cpython_wrapper"):
-            dispatcher.targetoptions["no_cfunc_wrapper"] = True
+        options = dispatcher.targetoptions if type(dispatcher) is CPUDispatcher else {}
+        if options.get("no_cpython_wrapper") and options.setdefault("no_cfunc_wrapper", True):
             dispatcher._compiler.pipeline_class = PartCompiler
 
     def on_end(self, ended: Any) -> None:

@@ -6,8 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numba
+from numba.core.types.function_type import CompileResultWAP
 from pytensor.compile import optdb
 from pytensor.graph.rewriting.basic import dfs_rewriter
+
+from pymc_dpp._compiled.parts import PartCompiler
 
 _WAITING_FORMS: list[tuple[type, Callable[..., Any]]] = []
 
@@ -45,3 +49,23 @@ def rewrite_before_backends(rewriter: Any, *backends: str, position: float = 45)
 def jitted(function: Any) -> Any:
     """The numba function inside a PyTensor function. It returns a tuple of the outputs."""
     return function.vm.jit_fn
+
+
+def c_function_around(function: Any, body: str, signature: Any, **scope: Any) -> Any:
+    """A C function of `addresses` and `table`, whose `body` calls a PyTensor function as `graph`.
+
+    It is kept on disk if that function can be, and then nothing else is compiled.
+    """
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
+    from pytensor.link.numba.dispatch.basic import numba_njit
+
+    source = jitted(function).py_func
+    name = "numba_funcified_fgraph_entry"  # PyTensor silences the warning that it is not cached
+    text = f"def {name}(addresses, table):\n{body}"
+    key = CACHED_SRC_FUNCTIONS.get(source)
+    key = key and hashlib.sha256(f"{key}{text}".encode()).hexdigest()
+    scope |= {"graph": numba_njit(source, pipeline_class=PartCompiler), "__name__": __name__}
+    entry = compile_numba_function_src(text, name, scope, cache_key=key)
+    # A `numba.cfunc` from the disk frees the Python objects that its calls back to Python read.
+    options = {"cache": key is not None, "no_cpython_wrapper": True, "no_cfunc_wrapper": False}
+    return CompileResultWAP(numba.njit(**options)(entry).get_compile_result(signature))

@@ -22,7 +22,7 @@ from pymc_dpp._compiled.arrays import Bools, Ints, Numbers
 from pymc_dpp._compiled.callback import FAILED
 from pymc_dpp.ops.native.cost import cost_of
 from pymc_dpp.ops.native.logistic import on_lanes
-from pymc_dpp.ops.pytensor_internals import jitted
+from pymc_dpp.ops.pytensor_internals import c_function_around
 from pymc_dpp.ops.templates import LARGEST_LITERAL, Template, folded
 
 _STABILISING = ("canonicalize", "stabilize", "specialize", "local_check_parameter_to_ninf_switch")
@@ -117,18 +117,15 @@ class _Code:
             shape = "".join(f"table[{position + 1 + axis}], " for axis in range(kind.ndim))
             arrays.append(f"carray(addresses[{position}], ({shape}), np.dtype('{kind.dtype}'))")
             position += 1 + kind.ndim
-        scope = {"carray": numba.carray, "np": np, "function": jitted(self.function)}
-        exec(  # the number of arrays is known only now
-            "def entry(addresses, table):\n"
+        body = (  # the number of arrays is known only now
             "    try:\n"
-            f"        return function({', '.join(arrays)})[0].item()\n"
+            f"        return graph({', '.join(arrays)})[0].item()\n"
             "    except Exception:\n"
             f"        table[{FAILED}] = 1\n"
-            "        return np.nan\n",
-            scope,
+            "        return np.nan\n"
         )
         signature = types.float64(types.CPointer(types.voidptr), types.CPointer(types.int64))
-        return numba.cfunc(signature)(scope["entry"])
+        return c_function_around(self.function, body, signature, carray=numba.carray, np=np)
 
 
 def _differs(one: Numbers, other: Numbers) -> Bools:
