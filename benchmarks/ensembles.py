@@ -4,7 +4,6 @@ OPENBLAS_NUM_THREADS=1 python benchmarks/ensembles.py [draws] [sweeps] [prior] [
 """
 
 import sys
-import time
 import tracemalloc
 from functools import partial
 
@@ -12,6 +11,7 @@ import arviz as az
 import numpy as np
 import nutpie
 import pymc as pm
+from common import timed
 from dppy import random_matrices
 from dppy.beta_ensemble_polynomial_potential import BetaEnsemblePolynomialPotential
 
@@ -22,14 +22,8 @@ TWO_WELLS = np.array([0, 0, -2, 0, 0.25])
 QUIET = {"chains": 1, "quiet": True, "compute_convergence_checks": False}
 
 
-def timed(work):
-    start = time.process_time()
-    result = work()
-    return time.process_time() - start, result
-
-
 def best(work, repeats=5):
-    return min(timed(work)[0] for _ in range(repeats))
+    return min(timed(work)[1] for _ in range(repeats))
 
 
 def repeat(work, count):
@@ -43,7 +37,7 @@ def draws():
         "Laguerre": (dpp.LaguerreEnsemble, random_matrices.mu_ref_gamma_sampler_tridiag, (2, 1)),
         "Jacobi": (dpp.JacobiEnsemble, random_matrices.mu_ref_beta_sampler_tridiag, (2, 3)),
     }
-    first = timed(dpp.HermiteEnsemble.frozen(3).sample)[0]
+    first = timed(dpp.HermiteEnsemble.frozen(3).sample)[1]
     print(f"  first call, which compiles or loads: {first:.1f} s")
     for n, count in ((10, 5000), (1000, 20)):
         for name, (family, banded, parameters) in families.items():
@@ -73,9 +67,9 @@ def sweeps():
     for n in (200, 500, 1000):
         with pm.Model() as model:
             dpp.BetaEnsemble("x", n, 2, n * QUARTIC)
-            setup, step = prepared(model, moves=10)
+            step, setup = prepared(model, moves=10)
             ours = best(partial(pm.sample, 500, tune=0, step=step, **QUIET), 2) / 500
-        theirs = timed(partial(peer.sample_mcmc, n, 10, sample_exact_cond=True, random_state=1))[0]
+        theirs = timed(partial(peer.sample_mcmc, n, 10, sample_exact_cond=True, random_state=1))[1]
         print(
             f"  n = {n}: {ours * 1e3:.2f}, DPPy {theirs * 1e3:.0f}: {theirs / ours:.0f}×"
             f" (compiling {setup:.1f} s)"
@@ -84,8 +78,8 @@ def sweeps():
 
 def against_nuts(label, model, with_pymc=True):
     """1,000 tuning steps and 2,000 draws, both timed. The median over three seeds."""
-    setup, step = prepared(model)
-    nuts_setup, compiled = timed(partial(nutpie.compile_pymc_model, model))
+    step, setup = prepared(model)
+    compiled, nuts_setup = timed(partial(nutpie.compile_pymc_model, model))
     samplers = [
         partial(through_pymc, model, step),
         partial(through_nutpie, compiled),
@@ -120,7 +114,7 @@ def rate(sampler):
 
 def least_ess_per_second(sample):
     """In the bulk, and in the tails."""
-    seconds, idata = timed(sample)
+    idata, seconds = timed(sample)
     sizes = [az.ess(idata, var_names=["x"], method=method)["x"] for method in ("bulk", "tail")]
     return [float(size.min()) / seconds for size in sizes]
 
@@ -173,7 +167,7 @@ def large():
     }
     for label, call in work.items():
         tracemalloc.start()
-        seconds, peak = timed(call)[0], tracemalloc.get_traced_memory()[1]
+        seconds, peak = timed(call)[1], tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"  {label}: {seconds:.1f} s, {peak / 1e6:.0f} MB")
 

@@ -13,7 +13,7 @@ from pymc_dpp._checks.inputs import agreed_labels, as_count, as_floats, is_symbo
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.distributions.mixture_variables import CovariancesRV, MixtureRV
 from pymc_dpp.distributions.options import is_minibatch, observed_values, storable
-from pymc_dpp.distributions.points.clouds import GaussianKDPP
+from pymc_dpp.distributions.points.ensembles import GaussianKDPP
 from pymc_dpp.distributions.selection.data import axis_labels
 from pymc_dpp.distributions.subsets.base import coords_of
 from pymc_dpp.distributions.subsets.laws import LEnsemble

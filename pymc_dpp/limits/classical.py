@@ -28,9 +28,8 @@ def _arc_over_x(x: Any, low: Any, high: Any) -> Floats:
     """The integral up to x of √((high - t)(t - low)) / t."""
     angle = angle_of(x, low, high)
     turn = np.arctan2(np.sqrt(high) * np.sin(angle / 2), np.sqrt(low) * np.cos(angle / 2))
-    return ((high - low) * np.sin(angle) + (high + low) * angle) / 2 - 2 * np.sqrt(
-        low * high
-    ) * turn
+    arc = ((high - low) * np.sin(angle) + (high + low) * angle) / 2
+    return arc - 2 * np.sqrt(low * high) * turn
 
 
 class Semicircle(BoundedLaw):

@@ -1,9 +1,4 @@
-"""The intervals, or cuts, on which the equilibrium measure of a polynomial W lives.
-
-With R the monic polynomial whose roots are the edges, the density is |h| √|R| / 2π, where h is the
-polynomial part of W' / √R. The edges make W' - h √R decay as 2 / z, and make the effective
-potential, whose slope is h √R, the same on all cuts.
-"""
+"""The equilibrium measure of a polynomial potential, on any number of intervals."""
 
 from itertools import pairwise
 from typing import Any
@@ -164,7 +159,7 @@ class EquilibriumMeasure(BoundedLaw):
         if self._beta != 2:
             raise NotImplementedError("The Tracy–Widom law is available for `beta` = 2 only.")
         *others, edge = self._cuts.edges
-        h = np.polynomial.polynomial.polyval(edge, self._cuts.h)
+        h = polynomial.polyval(edge, self._cuts.h)
         steepness = h * np.sqrt(np.prod(edge - np.array(others))) / 2
         if steepness < FLAT_EDGE:
             raise ValueError("The density of this `potential` has no square-root edge.")
@@ -206,7 +201,7 @@ def equilibrium(potential: Any, n: int = 1, beta: float = 2) -> EquilibriumMeasu
         raise ValueError("`potential` must be one polynomial, not a batch.")
     rough = _rough_edges(Potential(coefficients * _GUIDE_POINTS))
     centre, radius = (rough[0] + rough[-1]) / 2, (rough[-1] - rough[0]) / 2
-    slope: Any = np.polynomial.polynomial.polyder(substituted(coefficients, centre, radius))
+    slope: Any = polynomial.polyder(substituted(coefficients, centre, radius))
     cuts = _solve_cuts(slope, [(rough - centre) / radius, np.array([-1.0, 1.0])])
     return EquilibriumMeasure(cuts, centre, radius, n, beta)
 

@@ -1,7 +1,7 @@
 """The log-determinants by which points repel each other, each with its gradient."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,6 +13,7 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pymc_dpp._compiled.arrays import Floats, Numbers
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp.ops.host import HostOp
+from pymc_dpp.ops.numba_internals import at_address
 from pymc_dpp.ops.pytensor_internals import register_numba, rewrite_before_backends
 from pymc_dpp.points.determinants.gaussian_gram import log_gaussian_gram, log_mean_gram
 from pymc_dpp.points.determinants.pairs import (
@@ -21,28 +22,21 @@ from pymc_dpp.points.determinants.pairs import (
     log_squared_distances,
     repulsion,
 )
-from pymc_dpp.points.determinants.vandermonde import (
-    first_degrees,
-    first_frequencies,
-    log_vandermonde,
-    log_waves,
-)
+from pymc_dpp.points.determinants.vandermonde import log_waves
 
 
 class WithGradient(HostOp):
-    """x -> (a number for each member of the batch, its gradient)."""
+    """x -> (a number for each member of the batch, its gradient).
 
-    __props__: tuple[str, ...] = ()
-    core_ndim: ClassVar[int]
-    measure: ClassVar[Any]
-    """Compiled: (one member, *constants) -> (the number, its gradient).
-
-    nutpie runs it without the GIL, so nothing under it may call `allow_interrupt`.
+    `measure` is compiled, and maps (one member, *constants) to both. nutpie runs it without the
+    GIL, so nothing under it may call `allow_interrupt`. A constant is known by its shape.
     """
-    constants: tuple[Any, ...] = ()
 
-    def as_graph(self, x: Any) -> Any:
-        """The value in plain PyTensor, for second derivatives; None if there is no such form."""
+    __props__ = ("label", "shapes")
+
+    def __init__(self, measure: Any, core_ndim: int, *constants: Any) -> None:
+        self.measure, self.core_ndim, self.constants = measure, core_ndim, constants
+        self.label, self.shapes = measure.__name__, tuple(np.shape(c) or c for c in constants)
 
     def make_node(self, x: Any) -> Apply:
         batch = x.type.shape[: x.ndim - self.core_ndim]
@@ -63,8 +57,9 @@ class WithGradient(HostOp):
         if not isinstance(of_value.type, DisconnectedType):
             total += pt.shape_padright(of_value, self.core_ndim) * outputs[1]
         if not isinstance(of_gradient.type, DisconnectedType):
-            if (value := self.as_graph(x)) is None:
+            if self.measure not in _GRAPHS:
                 return [grad_not_implemented(self, 0, x)]
+            value = _GRAPHS[self.measure](x, *self.constants)
             total += pt.grad(None, x, known_grads={pt.grad(value.sum(), x): of_gradient})
         return [total]
 
@@ -72,23 +67,26 @@ class WithGradient(HostOp):
 @register_numba(WithGradient)
 def _numba_form(op: WithGradient, node: Apply, **kwargs: Any) -> tuple[Any, str]:
     """A call to the host would take the interpreter's lock, which slows nutpie several times."""
-    measure, constants, batch_ndim = op.measure, op.constants, node.outputs[0].ndim
+    constants, batch_ndim = op.constants, node.outputs[0].ndim
+    member = numba.types.Array(numba.float64, op.core_ndim, "C")
+    call, symbol = at_address(op.measure, (member, *map(numba.typeof, constants)))
 
-    @numba.njit
-    def with_gradient(x: Floats) -> tuple[Floats, Floats]:
-        count = 1
-        for axis in range(batch_ndim):
-            count *= np.array((*x.shape, 1))[axis]
-        members = x.copy().reshape((count, *x.shape[batch_ndim:]))
-        values, gradients, filled = np.empty(len(members)), np.empty(x.size), 0
+    def of_one(x: Floats) -> tuple[Floats, Floats]:
+        value, gradient = call((np.ascontiguousarray(x), *constants))
+        return np.array(value), gradient
+
+    def of_each(x: Floats) -> tuple[Floats, Floats]:
+        values = np.empty(x.shape[:batch_ndim])
+        members = x.copy().reshape((values.size, *x.shape[batch_ndim:]))
+        flat, gradients = values.reshape(values.size), np.empty(members.shape)
         for number in range(len(members)):
-            values[number], gradient = measure(members[number], *constants)
-            for slope in np.asarray(gradient).flat:
-                gradients[filled] = slope
-                filled += 1
-        return values.reshape(x.shape[:batch_ndim]), gradients.reshape(x.shape)
+            flat[number], gradient = call((members[number], *constants))
+            for place, slope in enumerate(gradient.flat):
+                gradients[number].flat[place] = slope
+        return values, gradients.reshape(x.shape)
 
-    return with_gradient, f"{op}, {batch_ndim}, {measure.digest.hex()}"
+    jit = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return jit(of_each if batch_ndim else of_one), f"{op}, {batch_ndim}, {symbol}"
 
 
 def _log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
@@ -99,92 +97,43 @@ def _log_pairs(distance: Callable[..., Any], *coordinates: Any) -> Any:
 
 
 @compiled
-def _gaps_and_repulsion(points: Floats) -> tuple[float, Floats]:
+def log_gaps_and_repulsion(points: Floats) -> tuple[float, Floats]:
     return log_gaps(points), repulsion(points)
 
 
-class LogGaps(WithGradient):
-    """The sum of the logs of all gaps between points on a line, in O(n) memory."""
-
-    core_ndim, measure = 1, staticmethod(_gaps_and_repulsion)
-
-    def as_graph(self, x: Any) -> Any:
-        return _log_pairs(pt.abs, x)
-
-
-class LogChords(WithGradient):
-    core_ndim, measure = 1, staticmethod(log_chords)
-
-    def as_graph(self, x: Any) -> Any:
-        return _log_pairs(lambda angle: 2 * pt.abs(pt.sin(angle / 2)), x)
-
-
-class LogSquaredDistances(WithGradient):
-    core_ndim, measure = 2, staticmethod(log_squared_distances)
-
-    def as_graph(self, x: Any) -> Any:
-        return _log_pairs(lambda across, up: across**2 + up**2, x[..., 0], x[..., 1])
-
-
-@node_rewriter([LogGaps, LogChords, LogSquaredDistances])
-def pairs_as_a_matrix(fgraph: Any, node: Apply) -> list[Any]:
-    """JAX can then compile and differentiate it, with no call to the host."""
-    value = node.op.as_graph(x := node.inputs[0])
-    return [value, pt.grad(value.sum(), x)]
-
-
-rewrite_before_backends(pairs_as_a_matrix, "jax", position=0.9)
-
-
-class LogVandermonde(WithGradient):
-    __props__ = ("n", "dimension")
-    core_ndim, measure = 2, staticmethod(log_vandermonde)
-
-    def __init__(self, n: int, dimension: int) -> None:
-        self.n, self.dimension, self.constants = n, dimension, (first_degrees(n, dimension),)
-
-
-class LogWaves(WithGradient):
-    __props__ = ("n", "dimension")
-    core_ndim, measure = 2, staticmethod(log_waves)
-
-    def __init__(self, n: int, dimension: int) -> None:
-        self.n, self.dimension, self.constants = n, dimension, (first_frequencies(n, dimension),)
-
-    def as_graph(self, x: Any) -> Any:
-        angles = 2 * np.pi * x @ self.constants[0].T
-        return pt.linalg.slogdet(pt.cos(angles) + pt.sin(angles))[1]
-
-
-class LogGaussianGram(WithGradient):
-    core_ndim, measure = 2, staticmethod(log_gaussian_gram)
-
-    def as_graph(self, x: Any) -> Any:
-        squares = ((x[..., :, None, :] - x[..., None, :, :]) ** 2).sum(axis=-1)
-        return pt.linalg.slogdet(pt.exp(-squares / 2))[1]
-
-
-class LogMeanGram(WithGradient):
-    """lengthscale / sigma -> the log of `GaussianKDPP`'s normaliser."""
-
-    __props__ = ("k", "dimension")
-    core_ndim, measure = 0, staticmethod(log_mean_gram)
-
-    def __init__(self, k: int, dimension: int) -> None:
-        self.k, self.dimension = self.constants = k, dimension
-
-
 @compiled
-def _log_mean_gram_of(pair: Floats, dimension: int) -> tuple[float, Floats]:
+def log_mean_gram_of(pair: Floats, dimension: int) -> tuple[float, Floats]:
+    """(lengthscale / sigma, k) -> the log of `GaussianKDPP`'s normaliser."""
     value, slope = log_mean_gram(pair[0], int(pair[1]), dimension) if pair[1] else (0.0, 0.0)
     return value, np.array([slope, 0.0])
 
 
-class LogMeanGramOfAnySize(WithGradient):
-    """The same, of the pair (lengthscale / sigma, k)."""
+def _waves_graph(x: Any, frequencies: Floats) -> Any:
+    angles = 2 * np.pi * x @ frequencies.T
+    return pt.linalg.slogdet(pt.cos(angles) + pt.sin(angles))[1]
 
-    __props__ = ("dimension",)
-    core_ndim, measure = 1, staticmethod(_log_mean_gram_of)
 
-    def __init__(self, dimension: int) -> None:
-        self.dimension, self.constants = dimension, (dimension,)
+def _gram_graph(x: Any) -> Any:
+    squares = ((x[..., :, None, :] - x[..., None, :, :]) ** 2).sum(axis=-1)
+    return pt.linalg.slogdet(pt.exp(-squares / 2))[1]
+
+
+_PAIR_GRAPHS: dict[Any, Callable[..., Any]] = {
+    log_gaps_and_repulsion: lambda x: _log_pairs(pt.abs, x),
+    log_chords: lambda x: _log_pairs(lambda angle: 2 * pt.abs(pt.sin(angle / 2)), x),
+    log_squared_distances: lambda x: _log_pairs(lambda u, v: u**2 + v**2, x[..., 0], x[..., 1]),
+}
+_GRAPHS = _PAIR_GRAPHS | {log_waves: _waves_graph, log_gaussian_gram: _gram_graph}
+"""The measures that can be written in plain PyTensor, for second derivatives."""
+
+
+@node_rewriter([WithGradient])
+def pairs_as_a_matrix(fgraph: Any, node: Apply) -> list[Any] | None:
+    """JAX can then compile and differentiate it, with no call to the host."""
+    if node.op.measure not in _PAIR_GRAPHS:
+        return None
+    value = _PAIR_GRAPHS[node.op.measure](x := node.inputs[0])
+    return [value, pt.grad(value.sum(), x)]
+
+
+rewrite_before_backends(pairs_as_a_matrix, "jax", position=0.9)

@@ -11,19 +11,18 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_dpp._compiled.arrays import Numbers
-from pymc_dpp.ops.determinants import (
-    LogChords,
-    LogGaps,
-    LogGaussianGram,
-    LogMeanGram,
-    LogMeanGramOfAnySize,
-    LogSquaredDistances,
-    LogVandermonde,
-    LogWaves,
-)
+from pymc_dpp.ops.determinants import WithGradient, log_gaps_and_repulsion, log_mean_gram_of
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.ops.host import HostOp
 from pymc_dpp.ops.random import HostRV
+from pymc_dpp.points.determinants.gaussian_gram import log_gaussian_gram
+from pymc_dpp.points.determinants.pairs import log_chords, log_squared_distances
+from pymc_dpp.points.determinants.vandermonde import (
+    first_degrees,
+    first_frequencies,
+    log_vandermonde,
+    log_waves,
+)
 from pymc_dpp.points.ensemble import Ensemble
 from pymc_dpp.points.line.potential import recentred
 from pymc_dpp.points.polynomial.ensemble import normalisers
@@ -158,9 +157,13 @@ class Recentred(HostOp):
 
 
 def _log_mean_gram(k: Any, dimension: int, ratio: Any) -> Any:
-    if isinstance(k, int):
-        return LogMeanGram(k, dimension)(ratio)[0]
-    return LogMeanGramOfAnySize(dimension)(pt.stack([ratio, k]))[0]
+    pair = pt.stack([ratio, pt.full_like(ratio, k)], axis=-1)
+    return WithGradient(log_mean_gram_of, 1, dimension)(pair)[0]
+
+
+def _of_functions(measure: Any, first: Any) -> Any:
+    """(points, n) -> a log-determinant of the n functions that `first` lists."""
+    return lambda x, n: WithGradient(measure, 2, first(n, x.type.shape[-1]))(x)[0]
 
 
 PYTENSOR = SimpleNamespace(
@@ -169,13 +172,13 @@ PYTENSOR = SimpleNamespace(
     sqrt=pt.sqrt,
     arange=lambda n: np.arange(n) if isinstance(n, int) else pt.arange(n, dtype="float64"),
     gammaln=pt.gammaln,
-    log_gaps=lambda x: LogGaps()(x)[0],
-    log_chords=lambda x: LogChords()(x)[0],
-    log_squared_distances=lambda x: LogSquaredDistances()(x)[0],
+    log_gaps=lambda x: WithGradient(log_gaps_and_repulsion, 1)(x)[0],
+    log_chords=lambda x: WithGradient(log_chords, 1)(x)[0],
+    log_squared_distances=lambda x: WithGradient(log_squared_distances, 2)(x)[0],
     dimension=lambda x: x.type.shape[-1],
-    log_vandermonde=lambda x, n: LogVandermonde(n, x.type.shape[-1])(x)[0],
-    log_waves=lambda x, n: LogWaves(n, x.type.shape[-1])(x)[0],
-    log_gaussian_gram=lambda x: LogGaussianGram()(x)[0],
+    log_vandermonde=_of_functions(log_vandermonde, first_degrees),
+    log_waves=_of_functions(log_waves, first_frequencies),
+    log_gaussian_gram=lambda x: WithGradient(log_gaussian_gram, 2)(x)[0],
     log_mean_gram=_log_mean_gram,
     recentred=lambda terms: Recentred()(terms) if is_fixed(terms) else (pt.zeros(()), terms),
     length=lambda tensor: tensor.type.shape[-1],

@@ -1,5 +1,6 @@
 """The Ops behind `SpatialDPP`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,9 @@ from pymc_dpp.ops.pytensor_internals import rewrite_before_backends
 from pymc_dpp.ops.random import HostRV
 from pymc_dpp.ops.trend import Trend
 from pymc_dpp.points.spatial.density import Interaction, require_scorable
+from pymc_dpp.points.spatial.draws import draw_patterns
 from pymc_dpp.points.spatial.likelihood import Likelihood, LogLinear
-from pymc_dpp.points.spatial.process import (
-    BOUND_SLACK,
-    as_repulsion,
-    thinned_draws,
-)
+from pymc_dpp.points.spatial.process import REPULSION_SLACK, as_repulsion
 
 _HUGE = 1e150
 
@@ -102,8 +100,8 @@ class SpatialRV(HostRV):
         as_positive(levels.max(), "intensity")
         nu = float(as_positive(smoothness, "smoothness"))
         kernel = self.interaction.kernel(levels, as_repulsion(repulsion), nu)
-        function = trend and (lambda points: trend.evaluate(points, inputs))
-        return thinned_draws(rng, self.window, kernel, function, 1)[0]
+        function = partial(trend.evaluate, values=inputs) if trend else None
+        return draw_patterns(rng, kernel, self.window, 1, function)[0]
 
 
 class LogInteraction(HostOp):
@@ -126,7 +124,7 @@ class LogInteraction(HostOp):
         interaction = self.likelihood.interaction
         value, slopes = -np.inf, (np.zeros_like(intensity), 0.0, 0.0)
         is_law = intensity.min() >= 0 and 0 < intensity.max() < _HUGE and 0 < smoothness < _HUGE
-        if is_law and 0 <= repulsion <= 1 + BOUND_SLACK:
+        if is_law and 0 <= repulsion <= 1 + REPULSION_SLACK:
             is_random = self.likelihood.is_random[0]
             require_scorable(
                 max(len(points), 0 if is_random else interaction.expected_count(intensity))
@@ -174,7 +172,7 @@ def log_density(op: SpatialRV, points: Any, *parameters: Any) -> Any:
         logp,
         levels >= 0,
         levels.max() > 0,
-        (repulsion >= 0) & (repulsion <= 1 + BOUND_SLACK),
+        (repulsion >= 0) & (repulsion <= 1 + REPULSION_SLACK),
         smoothness > 0,
         msg="intensity > 0, 0 <= repulsion <= 1, smoothness > 0",
     )

@@ -31,6 +31,13 @@ class Rule(NamedTuple):
     """An estimate for the worst integrand, as a share of the integral of its absolute value."""
 
 
+@cache
+def legendre(count: int) -> tuple[Floats, Floats]:
+    """Gauss's nodes and weights on [0, 1]. Do not write to them."""
+    nodes, weights = scipy.special.roots_legendre(count)
+    return (nodes + 1) / 2, weights / 2
+
+
 def adaptive_rule(columns: Columns, dimension: int, most_nodes: int = 2**20) -> Rule:
     """Halve the cells whose Chebyshev series have not converged, across the axis at fault.
 

@@ -57,6 +57,15 @@ def _checked_chances(chances: Any) -> Any:
     return chances
 
 
+def thinned(rng: np.random.Generator, draws: Any, chances: PointFunction) -> list[Floats]:
+    """Keep each point independently. `chances` is called once, on the points of all the draws."""
+    if not len(draws):
+        return []
+    points, ends = np.concatenate(draws), np.cumsum(list(map(len, draws)))
+    kept = np.split(rng.random(len(points)) < chances(points), ends[:-1])
+    return [draw[own] for draw, own in zip(draws, kept, strict=True)]
+
+
 class PointProcess(KeepsItsArguments):
     """A subclass gives a `basis`, or else `_kernel`, `_intensity`, `_moments` and `_thinned`."""
 
@@ -278,14 +287,8 @@ class ThinnedProcess(PointProcess):
     def sample(self, size: Any = None, *, random_seed: Any = None) -> Any:
         """Draw one set of points, or a list of `size` sets."""
         rng = np.random.default_rng(random_seed)
-        draws = self._whole.sample(
-            1 if size is None else as_count(size, "size", 0), random_seed=rng
-        )
-        if not len(draws):
-            return []
-        chances = self._chances(np.concatenate(draws))
-        kept = np.split(rng.random(len(chances)) < chances, np.cumsum(list(map(len, draws)))[:-1])
-        draws = [draw[own] for draw, own in zip(draws, kept, strict=True)]
+        count = 1 if size is None else as_count(size, "size", 0)
+        draws = thinned(rng, self._whole.sample(count, random_seed=rng), self._chances)
         return draws[0] if size is None else draws
 
     @cached_property

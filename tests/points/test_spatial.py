@@ -256,6 +256,7 @@ PLOT = geopandas.GeoSeries([shapely.Polygon([(0, 0), (9, 0), (0, 9)])], crs=3263
         (lambda: frozen(SQUARE, 1), "either `repulsion`"),
         (lambda: frozen(SQUARE, 1, 0.5, family="Gauss"), "`family` must be"),
         (lambda: frozen(SQUARE, 1, 0.5, smoothness=2), "no `smoothness`"),
+        (lambda: frozen(SQUARE, 1, 0.5).thin(0), "`keep` must be above 0"),
         (lambda: frozen(SQUARE, 1, 0.5).k_function(-1), "`r` must hold distances"),
     ],
 )

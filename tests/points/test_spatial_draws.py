@@ -9,14 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pymc_dpp.points.spatial import arrivals, prolates
-from pymc_dpp.points.spatial.draws import draw_patterns
+from pymc_dpp.points.spatial import arrivals, draws, prolates
 from pymc_dpp.points.spatial.families import FAMILIES, StationaryKernel
+from pymc_dpp.points.spatial.window import Window
 from tests.points.spatial_oracles import correlation, gauss_rule, weighted_kernel
 
 
 def kernel_of(family, d, repulsion, nu=1.0, intensity=1.0):
     return StationaryKernel(family, d, intensity, 1.0, nu).with_repulsion(repulsion)
+
+
+def draw_patterns(rng, kernel, sides, count):
+    return draws.draw_patterns(rng, kernel, Window(0 * sides, sides), count)
 
 
 def gaps_and_weights(kernel, sides):

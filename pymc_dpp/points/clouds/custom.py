@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pymc_dpp._checks.inputs import as_count, as_floats, as_positive
 from pymc_dpp._checks.tolerances import BOUND_SLACK, ZERO_COEFFICIENT
@@ -224,7 +224,7 @@ def by_rejection(
 
 def _weight_of(part: Any) -> Weight:
     def place(logits: Floats) -> tuple[Floats, Floats]:
-        return _quantiles(part, logits), special.log_expit(logits) + special.log_expit(-logits)
+        return _quantiles(part, logits), scipy.special.log_expit([logits, -logits]).sum(axis=0)
 
     return by_log_odds(part.logpdf, place)
 
@@ -238,9 +238,9 @@ def _is_univariate(part: Any) -> bool:
 
 
 def _quantiles(part: Any, logits: Floats) -> Floats:
-    tails, upper, x = special.expit(-abs(logits)), logits > 0, np.empty(len(logits))
+    tails, upper, x = scipy.special.expit(-abs(logits)), logits > 0, np.empty(len(logits))
     x[upper], x[~upper] = part.isf(tails[upper]), part.ppf(tails[~upper])
     if (lost := ~np.isfinite(x)).any():  # some laws compute 1 - tail, which rounds to 1
-        x[lost] = part.ppf(special.expit(logits[lost].clip(-35, 35)))
+        x[lost] = part.ppf(scipy.special.expit(logits[lost].clip(-35, 35)))
     low, high = part.support()
     return x.clip(np.nextafter(low, high), np.nextafter(high, low))

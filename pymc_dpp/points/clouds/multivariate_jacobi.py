@@ -1,5 +1,6 @@
 """The multivariate Jacobi ensemble (Bardenet and Hardy 2020; Gautier 2020, §4.2 and §4.4.1)."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,18 +11,16 @@ from pymc_dpp._compiled.arrays import EPS, Floats, Ints
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp._compiled.stream import Stream, below, new_stream, uniform, warm_up
 from pymc_dpp.points import bases
-from pymc_dpp.points.clouds.projection import (
-    Proposals,
-    draw_projections,
-    require_room,
-    squared_lengths,
-)
+from pymc_dpp.points.clouds.projection import Proposals, draw_projections, require_room
 from pymc_dpp.points.determinants.vandermonde import first_degrees
 from pymc_dpp.points.ensemble import NUMPY, Cloud
 from pymc_dpp.points.line.classical import FrozenJacobi
-from pymc_dpp.points.orthogonal.recurrence import fill, jacobi_recurrence
+from pymc_dpp.points.orthogonal.recurrence import Recurrence, fill, jacobi_recurrence
 
 _LARGEST_EXPONENT = 1e9
+
+type _Draw = Callable[[np.random.Generator, int], Floats]
+"""So many points, whose density is the weight times a sum of the polynomials' squares."""
 
 
 def log_monic_norms(math: Any, degrees: Any, a: Any, b: Any) -> Any:
@@ -83,38 +82,30 @@ class FrozenMultivariateJacobi(Cloud):
                 "points closer than floating point can tell apart."
             )
         if len(a) == 1:
-            points = rng.permuted(_on_a_line(rng, count, self.n, a[0], b[0]), axis=1)[..., None]
-        else:
-            propose = partial(_proposer(self.n, tuple(a), tuple(b)).propose, rng)
-            points = draw_projections(rng, propose, count, self.n, len(a))
-        return points
+            return rng.permuted(_on_a_line(rng, count, self.n, a[0], b[0]), axis=1)[..., None]
+        propose = partial(_proposer(self.n, tuple(a), tuple(b)), rng)
+        return draw_projections(rng, propose, count, self.n, len(a))
 
 
 def _on_a_line(rng: np.random.Generator, count: int, n: int, a: float, b: float) -> Floats:
     return 2 * FrozenJacobi(n, 2, b + 1, a + 1).draw(rng, (count,)) - 1
 
 
-class _Proposer:
-    def __init__(self, n: int, a: Floats, b: Floats) -> None:
-        self.a, self.b, self.degrees = a, b, first_degrees(n, len(a))
-        self.recurrence = jacobi_recurrence(int(self.degrees.max()) + 1, a, b)
-
-    def propose(self, rng: np.random.Generator, draws: Ints, m: int) -> Proposals:
-        points = self.points(rng, len(draws) * m).reshape(len(draws), m, -1)
-        rows, _ = self.recurrence.products(points, self.degrees[None])
-        return Proposals(points, rows, self.envelopes(rows))
-
-    def points(self, rng: np.random.Generator, count: int) -> Floats:
-        raise NotImplementedError
-
-    def envelopes(self, rows: Floats) -> Floats:
-        return squared_lengths(rows)
-
-
 @lru_cache(maxsize=16)
-def _proposer(n: int, a: tuple[float, ...], b: tuple[float, ...]) -> _Proposer:
-    kind = _Arcsine if max(map(abs, a + b)) <= 0.5 else _Boxes
-    return kind(n, np.array(a), np.array(b))
+def _proposer(n: int, a: tuple[float, ...], b: tuple[float, ...]) -> Callable[..., Proposals]:
+    degrees, exponents = first_degrees(n, len(a)), np.array([a, b])
+    recurrence = jacobi_recurrence(int(degrees.max()) + 1, *exponents)
+    if abs(exponents).max() <= 0.5:
+        draw, counts = _by_arcsine(recurrence, degrees, *exponents), np.ones(n)
+    else:
+        draw, counts = _by_boxes(degrees, *exponents)
+
+    def propose(rng: np.random.Generator, draws: Ints, m: int) -> Proposals:
+        points = draw(rng, len(draws) * m).reshape(len(draws), m, -1)
+        rows, _ = recurrence.products(points, degrees[None])
+        return Proposals(points, rows, rows**2 @ counts)
+
+    return propose
 
 
 def arcsine_bounds(length: int, a: Floats, b: Floats) -> Floats:
@@ -130,27 +121,18 @@ def arcsine_bounds(length: int, a: Floats, b: Floats) -> Floats:
     return np.hstack([first, 2 * gammas / (k + total / 2) ** (2 * high)])
 
 
-class _Arcsine(_Proposer):
+def _by_arcsine(recurrence: Recurrence, degrees: Ints, a: Floats, b: Floats) -> _Draw:
     """Pick a polynomial, and draw each coordinate from its square by rejection."""
+    masses = np.exp(log_monic_norms(NUMPY, 0, a, b))[:, None]
+    ceilings = arcsine_bounds(recurrence.links.shape[1], a, b) * masses / np.pi
+    powers = np.column_stack([a, b]) + 0.5
 
-    def __init__(self, n: int, a: Floats, b: Floats) -> None:
-        super().__init__(n, a, b)
-        masses = np.exp(log_monic_norms(NUMPY, 0, a, b))[:, None]
-        self.ceilings = arcsine_bounds(self.recurrence.links.shape[1], a, b) * masses / np.pi
-        self.powers = np.column_stack([a, b]) + 0.5
-
-    def points(self, rng: np.random.Generator, count: int) -> Floats:
-        points, table = np.empty((count, len(self.a))), np.empty(self.ceilings.shape[1])
-        _from_arcsine(
-            new_stream(rng),
-            *self.recurrence,
-            self.degrees,
-            self.powers,
-            self.ceilings,
-            table,
-            points,
-        )
+    def draw(rng: np.random.Generator, count: int) -> Floats:
+        points, table = np.empty((count, len(a))), np.empty(ceilings.shape[1])
+        _from_arcsine(new_stream(rng), *recurrence, degrees, powers, ceilings, table, points)
         return points
+
+    return draw
 
 
 @compiled
@@ -177,32 +159,25 @@ def _from_arcsine(
                     break
 
 
-class _Boxes(_Proposer):
-    """For any a and b. At most d + 1 boxes of degrees, each from 0 up, cover those in use.
+def _by_boxes(degrees: Ints, a: Floats, b: Floats) -> tuple[_Draw, Floats]:
+    """For any a and b. It also returns how many boxes hold each polynomial.
 
-    The squares of a box's polynomials sum to a product over the coordinates, and each factor is the
-    density of a point taken at random from a tridiagonal model. So there is no bound to find.
+    At most d + 1 boxes of degrees, each from 0 up, cover those in use. The squares of a box's
+    polynomials sum to a product over the coordinates, and each factor is the density of a point
+    taken at random from a tridiagonal model. So there is no bound to find.
     """
+    used, steps = set(map(tuple, degrees.tolist())), np.eye(len(a), dtype=int)
+    boxes = degrees[[used.isdisjoint(map(tuple, (row + steps).tolist())) for row in degrees]] + 1
+    volumes = boxes.prod(axis=1)
 
-    def __init__(self, n: int, a: Floats, b: Floats) -> None:
-        super().__init__(n, a, b)
-        used = set(map(tuple, self.degrees.tolist()))
-        steps = np.eye(len(a), dtype=int)
-        is_corner = [used.isdisjoint(map(tuple, (row + steps).tolist())) for row in self.degrees]
-        self.sides = self.degrees[is_corner] + 1
-        volumes = self.sides.prod(axis=1)
-        self.chances = volumes / volumes.sum()
-        self.covers = (self.degrees[:, None] < self.sides).all(axis=2).sum(axis=1).astype(float)
-
-    def points(self, rng: np.random.Generator, count: int) -> Floats:
-        sides = rng.choice(self.sides, count, p=self.chances)
+    def draw(rng: np.random.Generator, count: int) -> Floats:
+        sides = rng.choice(boxes, count, p=volumes / volumes.sum())
         points = np.empty(sides.shape)
-        for axis, (a, b) in enumerate(zip(self.a, self.b, strict=True)):
-            for side in np.unique(self.sides[:, axis]):
+        for axis in range(len(a)):
+            for side in np.unique(boxes[:, axis]):
                 [own] = np.nonzero(sides[:, axis] == side)
-                lines = _on_a_line(rng, len(own), side, a, b)
+                lines = _on_a_line(rng, len(own), side, a[axis], b[axis])
                 points[own, axis] = lines[np.arange(len(own)), rng.integers(side, size=len(own))]
         return points
 
-    def envelopes(self, rows: Floats) -> Floats:
-        return rows**2 @ self.covers
+    return draw, (degrees[:, None] < boxes).all(axis=2).sum(axis=1).astype(float)

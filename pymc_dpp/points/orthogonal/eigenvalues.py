@@ -7,6 +7,8 @@ eigenvalues of a positive matrix to full relative accuracy.
 `factors_of` and `entries_of` go the other way, from the eigenvalues back to the matrix.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pymc_dpp._checks.tolerances import (
@@ -20,17 +22,16 @@ from pymc_dpp._checks.tolerances import (
 from pymc_dpp._compiled.arrays import EPS, Floats, Ints
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner
 from pymc_dpp._compiled.lanes import aligned
-from pymc_dpp.points.orthogonal.sturm import (
-    COUNT,
-    CURVATURE,
-    LANES,
-    SLOPE,
-    TRIAL,
-    WORK_SIZE,
-    probe_circle,
-    probe_line,
-)
 
+_LANES = 64
+"""Trial values are probed so many at once, each in a lane of one flat array.
+
+With p the characteristic polynomial, a lane ends with the number of eigenvalues below its trial
+value, the slope p'/p and the curvature -(p'/p)', the last two in units of that value.
+"""
+_TRIAL, _COUNT, _SLOPE, _CURVATURE = (np.uint64(row * _LANES) for row in range(4))
+_A, _A1, _A2, _B, _B1, _B2, _COS, _SIN = (np.uint64(row * _LANES) for row in range(4, 12))
+_WORK_SIZE = 12 * _LANES
 _LOW, _HIGH, _STEP, _LAST_STEP, _NEWTON = range(5)
 _BEYOND = 8.0
 _TOWARDS = np.array([np.nan, 1.0, -1.0, np.nan])
@@ -40,8 +41,8 @@ _TOWARDS = np.array([np.nan, 1.0, -1.0, np.nan])
 @compiled
 def _workspace() -> Floats:
     """On a cache line, since vector loads that straddle two are slow."""
-    work = aligned(WORK_SIZE)
-    for i in range(WORK_SIZE):
+    work = aligned(_WORK_SIZE)
+    for i in range(_WORK_SIZE):
         work[i] = 1.0
     return work
 
@@ -117,9 +118,9 @@ def _solve(
         roots[k] = top * share if circle else share * share * (3 - 2 * share)
         state[_LOW, k], state[_HIGH, k], state[_LAST_STEP, k], active[k] = 0.0, top, np.inf, k
     while n_active:
-        for start in range(0, n_active, LANES):
+        for start in range(0, n_active, _LANES):
             allow_interrupt()
-            _probe(circle, u, v, roots, state, active[start : min(start + LANES, n_active)], work)
+            _probe(circle, u, v, roots, state, active[start : min(start + _LANES, n_active)], work)
         for k in range(1, n):
             state[_LOW, k] = max(state[_LOW, k], state[_LOW, k - 1])
             state[_HIGH, n - 1 - k] = min(state[_HIGH, n - 1 - k], state[_HIGH, n - k])
@@ -138,23 +139,84 @@ def _probe(
     """Narrow the brackets, and note the step towards each chosen root."""
     n_lanes = (len(chosen) + 7) // 8 * 8
     for lane in range(n_lanes):
-        work[TRIAL + np.uint64(lane)] = roots[chosen[min(lane, len(chosen) - 1)]]
+        work[_TRIAL + np.uint64(lane)] = roots[chosen[min(lane, len(chosen) - 1)]]
     if circle:
-        probe_circle(u, v, work, n_lanes)
+        _probe_circle(u, v, work, n_lanes)
     else:
-        probe_line(u, v, work, n_lanes)
+        _probe_line(u, v, work, n_lanes)
     for lane in range(np.uint64(n_lanes)):
-        work[CURVATURE + lane] = work[TRIAL + lane] / np.sqrt(work[CURVATURE + lane])
-        work[SLOPE + lane] = -work[TRIAL + lane] / work[SLOPE + lane]
+        work[_CURVATURE + lane] = work[_TRIAL + lane] / np.sqrt(work[_CURVATURE + lane])
+        work[_SLOPE + lane] = -work[_TRIAL + lane] / work[_SLOPE + lane]
     last = len(roots) - 1
     for lane in range(np.uint64(len(chosen))):  # without branches, which would be mispredicted
-        k, count, trial = chosen[lane], int(work[COUNT + lane]), work[TRIAL + lane]
+        k, count, trial = chosen[lane], int(work[_COUNT + lane]), work[_TRIAL + lane]
         for other in (min(count, last), k):  # its own bracket too, so that rounding cannot stall it
             state[_LOW, other] = max(state[_LOW, other], trial * (count <= other))
         for other in (min(max(count - 1, 0), last), k):
             state[_HIGH, other] = min(state[_HIGH, other], trial + _BEYOND * (count <= other))
-        state[_STEP, k] = work[CURVATURE + lane] * _TOWARDS[min(max(count - k + 1, 0), 3)]
-        state[_NEWTON, k] = work[SLOPE + lane]
+        state[_STEP, k] = work[_CURVATURE + lane] * _TOWARDS[min(max(count - k + 1, 0), 3)]
+        state[_NEWTON, k] = work[_SLOPE + lane]
+
+
+@inner
+def _probe_line(q: Floats, e: Floats, work: Floats, n_lanes: int) -> None:
+    """The stationary qd transform and its two derivatives, which keep relative accuracy."""
+    for lane in range(np.uint64(n_lanes)):
+        work[_A + lane] = work[_A1 + lane] = -work[_TRIAL + lane]
+        work[_A2 + lane] = work[_COUNT + lane] = work[_SLOPE + lane] = work[_CURVATURE + lane] = 0.0
+    for row in range(len(q)):
+        diagonal, link = q[row], e[row]
+        for lane in range(np.uint64(n_lanes)):
+            trial, carry = work[_TRIAL + lane], work[_A + lane]
+            pivot = diagonal + carry
+            inverse = 1.0 / (pivot if pivot != 0.0 else EPS * diagonal)
+            first, second = work[_A1 + lane] * inverse, work[_A2 + lane] * inverse
+            gain, excess = link * (diagonal * inverse), first * first - second
+            work[_COUNT + lane] += 1.0 if pivot < 0.0 else 0.0
+            work[_SLOPE + lane] += first
+            work[_CURVATURE + lane] += excess
+            work[_A + lane] = link * (carry * inverse) - trial
+            work[_A1 + lane] = gain * first - trial
+            work[_A2 + lane] = -gain * (excess + first * first)
+
+
+@inner
+def _probe_circle(stretches: Floats, shears: Floats, work: Floats, n_lanes: int) -> None:
+    """Szegő's recurrence as a real vector (a, b), turned by half the trial angle and sheared.
+
+    Each half turn of the vector is one eigenvalue. The last a is the polynomial's value.
+    """
+    for lane in range(np.uint64(n_lanes)):
+        half = work[_TRIAL + lane] / 2
+        work[_COS + lane], work[_SIN + lane], work[_A + lane] = np.cos(half), np.sin(half), 1.0
+        for row in (_COUNT, _A1, _A2, _B, _B1, _B2):
+            work[row + lane] = 0.0
+    for step in range(len(shears)):
+        stretch, shear = stretches[step], shears[step]
+        for lane in range(np.uint64(n_lanes)):
+            a, b, a1, b1 = work[_A + lane], work[_B + lane], work[_A1 + lane], work[_B1 + lane]
+            a2, b2 = work[_A2 + lane] - b1 - a / 4, work[_B2 + lane] + a1 - b / 4
+            shrink = 1.0 / (abs(a) + abs(b))
+            cos, sin = work[_COS + lane] * shrink, work[_SIN + lane] * shrink
+            _turn(work, _A + lane, a, b, cos, sin, stretch, shear)
+            _turn(work, _A1 + lane, a1 - b / 2, b1 + a / 2, cos, sin, stretch, shear)
+            _turn(work, _A2 + lane, a2, b2, cos, sin, stretch, shear)
+            work[_COUNT + lane] += 1.0 if (work[_B + lane] < 0.0) != (b < 0.0) else 0.0
+    for lane in range(np.uint64(n_lanes)):
+        trial, value = work[_TRIAL + lane], work[_A + lane]
+        slope = trial * work[_A1 + lane] / value
+        work[_COUNT + lane] += 1.0 if (value < 0.0) != (work[_B + lane] < 0.0) else 0.0
+        work[_SLOPE + lane] = slope
+        work[_CURVATURE + lane] = slope * slope - trial * trial * work[_A2 + lane] / value
+
+
+@inner
+def _turn(
+    work: Floats, at: Any, a: float, b: float, cos: float, sin: float, stretch: float, shear: float
+) -> None:
+    height = sin * a + cos * b
+    work[at] = cos * a - sin * b - shear * height
+    work[at + (_B - _A)] = stretch * height
 
 
 @inner

@@ -8,6 +8,7 @@ from pymc_dpp._checks.errors import Unresolved
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp._compiled.stream import Stream, new_stream, warm_up
+from pymc_dpp.points.cubature import legendre
 from pymc_dpp.points.determinants.pairs import log_gaps
 from pymc_dpp.points.line.potential import Potential
 from pymc_dpp.points.mcmc.chain import Chain
@@ -36,22 +37,17 @@ def expected_work(n: int, length: float) -> float:
 
 def from_independent(n: int, beta: float, coefficients: Floats) -> float:
     """log Z(β, V) - log Z(0, V)."""
-    shares, weights = _rule()
+    shares, weights = legendre(_NODES)
     walkers = [_Walker(n, beta * share, coefficients, False) for share in shares]
     return _integrate(walkers, beta * weights)
 
 
 def from_tempered(n: int, beta: float, coefficients: Floats, anchor: float) -> float:
     """log Z(β, V) - log Z(anchor, V anchor / β). On this path the points keep their places."""
-    (shares, weights), length = _rule(), np.log(beta / anchor)
+    (shares, weights), length = legendre(_NODES), np.log(beta / anchor)
     factors = np.exp(-length * shares)
     walkers = [_Walker(n, beta * factor, coefficients * factor, True) for factor in factors]
     return _integrate(walkers, length * weights)
-
-
-def _rule() -> tuple[Floats, Floats]:
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    return (nodes + 1) / 2, weights / 2
 
 
 class _Walker:

@@ -20,7 +20,7 @@ from pymc_dpp._compiled.arrays import EPS, Floats, Ints
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, routine
 from pymc_dpp._compiled.lanes import WIDTH, combine, load, log, store
 from pymc_dpp._compiled.stream import Stream, new_stream, uniform, warm_up
-from pymc_dpp.points.spatial.families import StationaryKernel, ball_volume
+from pymc_dpp.points.spatial.families import StationaryKernel, ball_volume, sphere_areas
 from pymc_dpp.points.spatial.radial import cubic_weights
 
 _MARKS = 1 - np.linspace(1, 0, 161)[:-1] ** 3
@@ -58,7 +58,7 @@ def resolvents(family: str, dimension: int, smoothness: float) -> Resolvents:
         excess = correlations / (1 - marks)
     else:
         excess = _excess(kernel, step, len(distances))
-    shells = dimension * ball_volume(dimension) * distances**dimension * step
+    shells = sphere_areas(dimension, distances) * distances * step
     tails = np.cumsum((correlations**2 * shells)[::-1])[::-1]
     values = correlations + marks * excess
     values[:, -4:] = 0.0  # all greater distances are read here

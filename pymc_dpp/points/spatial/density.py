@@ -14,8 +14,7 @@ import numpy as np
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.memo import Memo, PicklesLightly
 from pymc_dpp.points.spatial.families import StationaryKernel
-from pymc_dpp.points.spatial.mesh import Mesh
-from pymc_dpp.points.spatial.nystrom import Nystrom
+from pymc_dpp.points.spatial.nystrom import Mesh, Nystrom
 from pymc_dpp.points.spatial.quadrature import Probes
 from pymc_dpp.points.spatial.scoring import Slopes
 from pymc_dpp.points.spatial.separable import Separable

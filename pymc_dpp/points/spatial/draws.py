@@ -1,4 +1,4 @@
-"""Draws of a stationary DPP in a box: which method suits a kernel, and the limits of each."""
+"""Draws of a stationary DPP in a window: which method suits a kernel, and the limits of each."""
 
 from collections.abc import Callable
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from pymc_dpp._compiled.arrays import EPS, Floats
 from pymc_dpp._compiled.waiting import track
+from pymc_dpp.points.process import PointFunction, thinned
 from pymc_dpp.points.spatial.arrivals import Arrivals
 from pymc_dpp.points.spatial.families import StationaryKernel
 from pymc_dpp.points.spatial.prolates import eigenfunctions, n_functions
+from pymc_dpp.points.spatial.window import Window
 
 MOST_POINTS = 1_000_000
 _MOST_SIMULATED = 20_000_000
@@ -19,11 +21,23 @@ _MOST_FAR_SHARE, _MOST_EXCESS_VARIANCE = 0.03, 0.003
 
 
 def draw_patterns(
-    rng: np.random.Generator, kernel: StationaryKernel, sides: Floats, count: int
+    rng: np.random.Generator,
+    kernel: StationaryKernel,
+    window: Window,
+    count: int,
+    intensity: PointFunction | None = None,
 ) -> list[Floats]:
-    """`count` patterns in the box from the origin to `sides`, with rows in random order."""
-    draw = _sampler(kernel, sides)
-    return [draw(rng) for _ in track(range(count), "Drawing patterns")]
+    """Stationary draws in the box around the window, thinned to it and to any lower `intensity`."""
+
+    def chances(points: Floats) -> Floats:
+        shares = 1.0 * (inside := window.contains(points))
+        if intensity and inside.any():
+            shares[inside] = intensity(points[inside]) / kernel.intensity
+        return shares
+
+    draw = _sampler(kernel, window.sides)
+    patterns = [window.low + draw(rng) for _ in track(range(count), "Drawing patterns")]
+    return thinned(rng, patterns, chances) if intensity or window.polygon else patterns
 
 
 def _sampler(kernel: StationaryKernel, sides: Floats) -> Callable[[np.random.Generator], Floats]:

@@ -16,6 +16,10 @@ def ball_volume(dimension: int) -> float:
     return math.pi ** (dimension / 2) / math.gamma(dimension / 2 + 1)
 
 
+def sphere_areas(dimension: int, radii: Floats) -> Floats:
+    return dimension * ball_volume(dimension) * radii ** (dimension - 1)
+
+
 def log_unit_integral(family: str, dimension: int, smoothness: Any, gammaln: Any) -> Any:
     """Of the correlation over all space, at a length-scale of 1; in NumPy or PyTensor."""
     half = dimension / 2

@@ -1,7 +1,7 @@
 """The interaction as a sampler needs it: for one pattern, at thousands of parameters.
 
 Most models move only a few numbers: the repulsion, the smoothness, and the coefficients of a
-log-intensity that is linear in them. A polynomial in those then stands in for the interaction,
+log-intensity that is linear in them. A polynomial in those is then a surrogate for the interaction,
 around the Poisson process's estimate. Anywhere else it is computed afresh.
 """
 
@@ -60,7 +60,7 @@ class LogLinear(NamedTuple):
         return None
 
 
-class _StandIn:
+class _Surrogate:
     """For one pattern. The polynomial's variables are the mean repulsion, z and log ν.
 
     The repulsion itself follows the greatest intensity, which is not smooth in z.
@@ -138,17 +138,19 @@ class Likelihood:
         model: LogLinear | None,
     ) -> None:
         self.interaction, self.is_random, self._model = interaction, is_random, model
-        self._stands_in = is_data and (bool(model) if is_random[0] else any(is_random))
-        self._stand_in = Memo[_StandIn | None]()
+        self._has_surrogate = is_data and (bool(model) if is_random[0] else any(is_random))
+        self._surrogate = Memo[_Surrogate | None]()
 
     def __call__(
         self, points: Floats, intensity: Floats, repulsion: float, smoothness: float, slopes: bool
     ) -> tuple[float, Slopes]:
-        if self._stands_in:
+        if self._has_surrogate:
             place, moves = np.array([repulsion, math.log(smoothness)]), np.array(self.is_random[1:])
             key = [points, place[~moves], 0 if self.is_random[0] else intensity]
-            stand_in = self._stand_in.get(key, lambda: self._build(points, intensity, moves, place))
-            if stand_in and (found := stand_in(intensity, place)):
+            surrogate = self._surrogate.get(
+                key, lambda: self._build(points, intensity, moves, place)
+            )
+            if surrogate and (found := surrogate(intensity, place)):
                 return found
         count, most = self.interaction.expected_count(intensity), 2 * len(points) + 200
         if not self.is_random[0] or count <= most:
@@ -164,8 +166,8 @@ class Likelihood:
 
     def _build(
         self, points: Floats, intensity: Floats, moves: Any, place: Floats
-    ) -> _StandIn | None:
+    ) -> _Surrogate | None:
         model: LogLinear | None = LogLinear(log_of(intensity), np.empty((len(intensity), 0)))
         if self._model:
             model = self._model.standardised(self.interaction, points)
-        return model and _StandIn(self.interaction, points.copy(), model, moves, place)
+        return model and _Surrogate(self.interaction, points.copy(), model, moves, place)

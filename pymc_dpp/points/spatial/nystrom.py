@@ -19,16 +19,18 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from pymc_dpp._compiled.arrays import Floats
+from pymc_dpp._compiled.arrays import Floats, Ints
+from pymc_dpp._compiled.memo import Memo
+from pymc_dpp.points.cubature import legendre
 from pymc_dpp.points.spatial import quadrature, radial
-from pymc_dpp.points.spatial.families import WITH_SMOOTHNESS, StationaryKernel
-from pymc_dpp.points.spatial.mesh import Mesh
+from pymc_dpp.points.spatial.families import WITH_SMOOTHNESS, StationaryKernel, sphere_areas
 from pymc_dpp.points.spatial.scoring import DIFFERENCE, Slopes, cholesky, log_det, nudged
+from pymc_dpp.points.spatial.window import Window
 
 _PASS, _STOP, _TOP = 0.42, 0.535, 2.0
 """Frequencies: B is whole below the first and 0 above the second, and tables end at the third."""
@@ -37,6 +39,64 @@ _WEAK, _STRONG = 0.15, 0.25
 _LAST_TERM, _MOST_TERMS = 2e-5, 24
 _LEAST_SHARE = 1e-12
 """Of the greatest intensity. Gradients are found in the logarithm."""
+
+
+class _Seen(NamedTuple):
+    """What a mesh keeps of a pattern."""
+
+    points: Floats
+    distances: Floats
+    """Between all pairs."""
+    nearest_nodes: Ints
+    outside: Floats
+    """(point, sphere): the share of each sphere that lies outside the window."""
+
+
+class Mesh:
+    """Nodes on a window, and the measures of its edge, which serve every kernel.
+
+    Attributes
+    ----------
+    shells : (sphere, row)
+        Integrates a radial table against each sphere's hat function, and then over the tail.
+    outside : (sphere,)
+        The volume that the window loses when it is moved by each radius.
+    near_edge : (node,)
+        Each node's share of the edge.
+    """
+
+    def __init__(self, window: Window, spacing: float) -> None:
+        self.origin, self.spacing, self.window = window.low, spacing, window.in_units(spacing)
+        self.nodes, self.weights = quadrature.window_rule(self.window)
+        self._tree, self._seen = scipy.spatial.KDTree(self.nodes), Memo[_Seen]()
+        self.rows = 64 * math.ceil(np.linalg.norm(self.window.sides) / radial.STEP / 64 + 0.1)
+        r, knots = radial.distances_of(self.rows), np.append(0, quadrature.RADII)
+        hats = [np.interp(r, knots, unit) for unit in np.eye(len(knots))[1:]]
+        # Bessel's tail passes the table's end. It falls as 1 / r², so the outer half equals it.
+        self.shells = np.array([*hats, r > r[-1] / 2]) * radial.STEP
+        self.shells *= sphere_areas(window.dimension, r) * (np.arange(self.rows) > 1)
+        self.outside = np.append(quadrature.outside_volumes(self.window), self.window.volume)
+        near_edge = self.weights * quadrature.outside_shares(self.window, self.nodes)[:, 4]
+        self.near_edge = near_edge / near_edge.sum()
+
+    def averages(self, probes: Floats) -> Any:
+        """The matrix that gives each node the mean over the probes nearest to it."""
+        probes = (probes - self.origin) / self.spacing
+        owners = self._tree.query(probes)[1]
+        bare = np.setdiff1d(np.arange(len(self.nodes)), owners)
+        rows = np.append(owners, bare)
+        columns = np.append(
+            np.arange(len(probes)), scipy.spatial.KDTree(probes).query(self.nodes[bare])[1]
+        )
+        return scipy.sparse.csr_array((1 / np.bincount(rows)[rows], (rows, columns)))
+
+    def see(self, points: Floats) -> _Seen:
+        def measure() -> _Seen:
+            x = (points - self.origin) / self.spacing
+            outside = np.c_[quadrature.outside_shares(self.window, x), np.ones(len(x))]
+            return _Seen(x, scipy.spatial.distance.pdist(x), self._tree.query(x)[1], outside)
+
+        return self._seen.get([points], measure)
 
 
 class _Tables(NamedTuple):
@@ -66,9 +126,9 @@ def _shells(mesh: Mesh, kernel: StationaryKernel) -> list[tuple[Floats, Floats]]
 def _square_beyond_top(kernel: StationaryKernel) -> float:
     """The part of ∫R² that the tables miss. It acts only on the diagonal."""
     end = min(kernel.bandwidth, 30 * kernel.integral ** (-1 / kernel.dimension))
-    span, (nodes, weights) = math.log(max(end / _TOP, 1)), quadrature.legendre(32)
+    span, (nodes, weights) = math.log(max(end / _TOP, 1)), legendre(32)
     frequencies = _TOP * np.exp(span * nodes)
-    areas = radial.sphere_areas(kernel.dimension, frequencies)
+    areas = sphere_areas(kernel.dimension, frequencies)
     return float(span * weights @ (frequencies * areas * kernel.spectrum(frequencies) ** 2))
 
 
@@ -88,10 +148,8 @@ def _tables(mesh: Mesh, kernel: StationaryKernel, terms: int) -> _Tables:
         rest = np.where(low < whole, whole, 0) ** orders - np.where(low < whole, low, 0) ** orders
         columns += transform @ np.c_[low, rest[:, 1:]]
     low, high = columns[:, :1].copy(), columns[:, 1:].copy()
-    correlation, beyond = (
-        kernel.correlation(radial.distances_of(mesh.rows)),
-        _square_beyond_top(kernel),
-    )
+    correlation = kernel.correlation(radial.distances_of(mesh.rows))
+    beyond = _square_beyond_top(kernel)
     square = correlation**2 - low[:, 0] ** 2
     lost = mesh.shells @ np.c_[square, 2 * correlation * high[:, 0] - high[1, 0] * square]
     bulk = high[1] / orders[1:]
@@ -121,10 +179,8 @@ def _log_det(
     corner = radial.spread(tables.high, *point_pairs) + np.eye(len(x))
     corner = cholesky(corner + scipy.spatial.distance.squareform(correlations))
     solve = partial(scipy.linalg.solve_triangular, corner, lower=True, check_finite=False)
-    border, block = (
-        solve(radial.spread(tables.low, *mixed_pairs)),
-        radial.spread(-tables.low, *node_pairs),
-    )
+    border = solve(radial.spread(tables.low, *mixed_pairs))
+    block = radial.spread(-tables.low, *node_pairs)
     if border.size:
         scipy.linalg.blas.dsyrk(1.0, border, 1.0, block.T, trans=1, lower=1, overwrite_c=1)
     block[np.diag_indices_from(block)] += 1
@@ -169,10 +225,8 @@ class Nystrom:
 
     def score(self, points: Floats, with_slopes: bool) -> tuple[float, Slopes | None]:
         mesh, tables, seen = self.mesh, self.tables, self.mesh.see(points)
-        local, correlations = (
-            self.intensity[seen.nearest_nodes],
-            self.kernel.correlation(seen.distances),
-        )
+        local = self.intensity[seen.nearest_nodes]
+        correlations = self.kernel.correlation(seen.distances)
         used = slice(None if _carried(self.kernel) else 0)
         nodes, masses = mesh.nodes[used], (mesh.weights * self.intensity)[used]
         value, gradient = _log_det(tables, seen.points, correlations, local, nodes, masses)

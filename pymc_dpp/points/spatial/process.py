@@ -3,7 +3,6 @@
 import copy
 import math
 import types
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,15 @@ import scipy
 from pymc_dpp._checks.errors import NoSuchLaw
 from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic, precision_of
 from pymc_dpp._compiled.arrays import Floats
-from pymc_dpp.points.cubature import adaptive_rule
+from pymc_dpp.points.cubature import adaptive_rule, legendre
 from pymc_dpp.points.process import PointFunction, PointProcess
 from pymc_dpp.points.spatial import quadrature
 from pymc_dpp.points.spatial.density import Interaction, require_scorable
 from pymc_dpp.points.spatial.draws import draw_patterns
-from pymc_dpp.points.spatial.families import FAMILIES, WITH_SMOOTHNESS, ball_volume
-from pymc_dpp.points.spatial.radial import sphere_areas
-from pymc_dpp.points.spatial.window import Window, as_window
+from pymc_dpp.points.spatial.families import FAMILIES, WITH_SMOOTHNESS, ball_volume, sphere_areas
+from pymc_dpp.points.spatial.window import as_window
 
-BOUND_SLACK = 1e-6
+REPULSION_SLACK = 1e-6
 """A repulsion this far above 1 is 1, which a length-scale in single precision needs."""
 _CELLS = 2**18
 
@@ -42,7 +40,7 @@ def require_arguments(family: Any, repulsion: Any, lengthscale: Any, smoothness:
 
 
 def as_repulsion(value: Any) -> float:
-    if not 0 <= (repulsion := float(as_floats(value, "repulsion", 0))) <= 1 + BOUND_SLACK:
+    if not 0 <= (repulsion := float(as_floats(value, "repulsion", 0))) <= 1 + REPULSION_SLACK:
         raise NoSuchLaw(f"`repulsion` must be from 0 to 1, but it is {repulsion:g}.")
     return min(repulsion, 1.0)
 
@@ -75,21 +73,6 @@ def checked_intensities(values: Any, points: Floats) -> Floats:
             f"but it is {values[bad[0]]:g} at {tuple(points[bad[0]].tolist())}."
         )
     return values
-
-
-def thinned_draws(
-    rng: np.random.Generator, window: Window, kernel: Any, intensity: Any, count: int
-) -> list[Floats]:
-    """Stationary draws at the kernel's intensity, thinned to a function's if there is one."""
-    patterns = [window.low + x for x in draw_patterns(rng, kernel, window.sides, count)]
-    if count and (intensity or window.polygon is not None):
-        points = np.concatenate(patterns)
-        kept = window.contains(points)
-        if intensity and kept.any():
-            kept[kept] = kernel.intensity * rng.random(kept.sum()) < intensity(points[kept])
-        ends = np.cumsum(list(map(len, patterns)))[:-1]
-        patterns = [x[own] for x, own in zip(patterns, np.split(kept, ends), strict=True)]
-    return patterns
 
 
 class FrozenSpatialDPP(PointProcess):
@@ -129,7 +112,7 @@ class FrozenSpatialDPP(PointProcess):
         if repulsion is None:
             largest = self._interaction.kernel(self._levels, 1.0, nu).lengthscale
             repulsion = float(as_floats(lengthscale, "lengthscale", 0)) / largest
-            if not 0 <= repulsion <= 1 + BOUND_SLACK:
+            if not 0 <= repulsion <= 1 + REPULSION_SLACK:
                 raise NoSuchLaw(
                     f"`lengthscale` must be from 0 to {largest:.7g} at this intensity, but it is "
                     f"{repulsion * largest:.7g}. Points cannot be so many and so far apart. Give "
@@ -142,8 +125,8 @@ class FrozenSpatialDPP(PointProcess):
     def sample(self, size: Any = None, *, random_seed: Any = None) -> Any:
         """Draw one pattern, or a list of `size` patterns."""
         count = 1 if size is None else as_count(size, "size", 0)
-        rng, trend = np.random.default_rng(random_seed), self._trend and self._at
-        patterns = thinned_draws(rng, self.window, self._stationary, trend, count)
+        rng, trend = np.random.default_rng(random_seed), self._at if self._trend else None
+        patterns = draw_patterns(rng, self._stationary, self.window, count, trend)
         return patterns[0] if size is None else patterns
 
     def logp(self, points: Any) -> float:
@@ -153,7 +136,7 @@ class FrozenSpatialDPP(PointProcess):
         require_scorable(max(len(x), count))
         if not self.window.contains(x, precision_of(points)).all():
             return -np.inf
-        x = self.window.points(points, "points")
+        x = self.window.snapped(x)
         with np.errstate(divide="ignore"):
             poisson = np.log(self._at(x)).sum() - count
         arguments = self._levels, self.repulsion, self._stationary.smoothness
@@ -173,7 +156,7 @@ class FrozenSpatialDPP(PointProcess):
     def _radial_rule(self, end: Any) -> tuple[Floats, Floats]:
         """For integrals over a ball. The radii are dense within the length-scale."""
         scale = self.lengthscale / 8 or self.window.sides.max()
-        (nodes, weights), span = quadrature.legendre(600), np.arcsinh(end / scale)
+        (nodes, weights), span = legendre(600), np.arcsinh(end / scale)
         radii = scale * np.sinh(span * nodes)
         weights = weights * span * scale * np.cosh(span * nodes)
         return radii, weights * sphere_areas(self.window.dimension, radii)
@@ -201,11 +184,15 @@ class FrozenSpatialDPP(PointProcess):
 
     def _thinned(self, keep: float | PointFunction) -> PointProcess:
         family, _, level, lengthscale, smoothness = self._stationary
-        chances = keep if callable(keep) else partial(np.full_like, fill_value=keep, shape=())
-        trend = (self._trend or callable(keep)) and (lambda x: self._at(x) * chances(x))
+        if not keep:
+            raise ValueError("`keep` must be above 0, since a pattern's intensity is positive.")
+
+        def trend(x: Floats) -> Floats:
+            return self._at(x) * (keep(x) if callable(keep) else keep)
+
         return FrozenSpatialDPP(
             self.window,
-            trend or level * keep,  # type: ignore[operator]
+            trend if self._trend or callable(keep) else level * keep,
             lengthscale=lengthscale,
             family=family,
             smoothness=smoothness if family in WITH_SMOOTHNESS else None,

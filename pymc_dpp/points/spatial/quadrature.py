@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from pymc_dpp._compiled.arrays import Floats
+from pymc_dpp.points.cubature import legendre
 from pymc_dpp.points.spatial.window import Window
 
 RADII = np.array([0.125, 0.25, 0.5, 0.85, 1.3, 1.9, 2.7, 4, 6, 10, 18, 32, 64])
@@ -16,13 +17,6 @@ _WIDTH, _RIDGE = 1.6, 1e-6
 """Of the Gaussians that a polygon's rule integrates, and its pull towards the cells' areas."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _LEAST_PROBES, _PROBES_PER_POINT, _MOST_TRIALS = 2**14, 32, 2**22
-
-
-@cache
-def legendre(count: int) -> tuple[Floats, Floats]:
-    """Gauss's rule on [0, 1]."""
-    nodes, weights = scipy.special.roots_legendre(count)
-    return (nodes + 1) / 2, weights / 2
 
 
 def line_rule(length: float, spacing: float, crowding: float) -> tuple[Floats, Floats]:

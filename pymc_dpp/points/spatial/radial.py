@@ -9,8 +9,8 @@ import scipy
 
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import compiled, inner
-from pymc_dpp.points.spatial.families import ball_volume
-from pymc_dpp.points.spatial.quadrature import legendre
+from pymc_dpp.points.cubature import legendre
+from pymc_dpp.points.spatial.families import sphere_areas
 
 STEP = 1 / 16
 """Row i of a table holds its functions at the distance (i − 1) × STEP."""
@@ -18,10 +18,6 @@ STEP = 1 / 16
 
 def distances_of(rows: int) -> Floats:
     return abs(np.arange(rows) - 1.0) * STEP
-
-
-def sphere_areas(dimension: int, radii: Floats) -> Floats:
-    return dimension * ball_volume(dimension) * radii ** (dimension - 1)
 
 
 @cachetools.cached(cachetools.LRUCache(2**27, lambda shell: shell[1].nbytes), lock=threading.Lock())

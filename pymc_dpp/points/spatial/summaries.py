@@ -9,7 +9,8 @@ import scipy
 
 from pymc_dpp._compiled.arrays import Floats, Numbers
 from pymc_dpp._compiled.waiting import track
-from pymc_dpp.points.spatial.families import ball_volume
+from pymc_dpp.points.cubature import legendre
+from pymc_dpp.points.spatial.families import ball_volume, sphere_areas
 from pymc_dpp.points.spatial.quadrature import grid
 from pymc_dpp.points.spatial.window import Window
 
@@ -139,12 +140,11 @@ class Pattern:
         low, high = np.searchsorted(scaled, [centres - 1, centres + 1])
         zeroth, first, second = sums[:, high] - sums[:, low]
         seen = (zeroth * (1 - centres**2) + 2 * centres * first - second).clip(0)
-        nodes, weights = np.polynomial.legendre.leggauss(3)
-        half = (np.minimum(centres, 1) + 1)[:, None] / 2
-        offsets = 1 - half * (1 - nodes)
-        shells = dimension * (centres[:, None] + offsets) ** (dimension - 1)
-        expected = (half * (1 - offsets**2) * shells) @ weights
-        return np.asarray(seen / (expected * ball_volume(dimension) * bandwidth**dimension))
+        (nodes, weights), width = legendre(3), (np.minimum(centres, 1) + 1)[:, None]
+        offsets = 1 - width * nodes
+        areas = sphere_areas(dimension, centres[:, None] + offsets)
+        expected = (width * (1 - offsets**2) * areas) @ weights
+        return np.asarray(seen / (expected * bandwidth**dimension))
 
     def poisson_patterns(self, rng: np.random.Generator, count: int) -> Iterator[Floats]:
         """As many independent points as were observed, rounded as those are.

@@ -83,9 +83,7 @@ class Window:
         if not np.size(value):
             return np.empty((0, self.dimension))
         shape = np.shape(value)
-        if len(shape) != 2 - (len(shape) == self.dimension == 1) or (
-            shape[1:] not in ((), (self.dimension,))
-        ):
+        if shape[1:] != (self.dimension,) and not len(shape) == self.dimension == 1:
             raise ValueError(
                 f"`{name}` must have a row for each point and a column for each of the window's "
                 f"{self.dimension} axes, but its shape is {shape}. Give each pattern a variable "
@@ -106,12 +104,15 @@ class Window:
                 f"window spans {self}. Check the order and the units of the columns, then widen "
                 "the window or leave those points out."
             )
-        return points.clip(self.low, self.high) if self.polygon is None else self._snapped(points)
+        return self.snapped(points)
 
     def __str__(self) -> str:
         return " × ".join(f"[{a:.10g}, {b:.10g}]" for a, b in zip(self.low, self.high, strict=True))
 
-    def _snapped(self, points: Floats) -> Floats:
+    def snapped(self, points: Floats) -> Floats:
+        """Put back on the edge the points that rounding has moved outside."""
+        if self.polygon is None:
+            return points.clip(self.low, self.high)
         import shapely
 
         stray = ~self.contains(points, EPS)
