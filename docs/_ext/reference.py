@@ -45,6 +45,7 @@ INTERNAL = {
     *("broadcast", "columns", "draw", "log_density", "member", "supports"),
     *("density", "gradient", "rough_inclusion", "takes", "factored_marginal", "variables_of"),
     *("add_stats", "helps", "stand_ins", "recipe", "axes", "public_name"),
+    *("unbatched", "values_of"),
     "set_score_request",  # scikit-learn adds it
 }
 """Documented members that only the package's other layers call."""

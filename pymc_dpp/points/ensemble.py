@@ -206,6 +206,21 @@ class Ensemble(PointProcess):
         """One row for each of these members of the flattened batch."""
         raise NotImplementedError
 
+    def values_of(self, member: int) -> list[Floats]:
+        """The parameters of one member of the flattened batch."""
+        index, values = np.unravel_index(member, self.batch_shape), []
+        for name, value in zip(self.names, self.values, strict=True):
+            core = value.shape[-1:] if name in self.vectors + self.series else ()
+            values.append(np.broadcast_to(value, self.batch_shape + core)[index])
+        return values
+
+    def unbatched(self) -> Any:
+        """An array of single laws, with the shape of the batch."""
+        laws = np.full(self.batch_shape, self, dtype=object)
+        for member in range(laws.size if self.batch_shape else 0):
+            laws.flat[member] = self.of_shape(self.n, self.point_shape, *self.values_of(member))
+        return laws
+
     def columns(self, members: Any) -> list[Floats]:
         """The scalar parameters of some members, each as a column."""
         return [
@@ -242,14 +257,9 @@ class Cloud(Ensemble):
     def _draw(self, rng: np.random.Generator | None, members: Any) -> Floats:
         """An exact draw is as typical a start as any."""
         rng = rng or np.random.default_rng(0)
-        batches = [
-            np.broadcast_to(value, self.batch_shape + self.point_shape * (name in self.vectors))
-            for name, value in zip(self.names, self.values, strict=True)
-        ]
         result = np.empty((len(members), self.n, *self.point_shape))
-        for number in np.unique(members):
-            index, own = np.unravel_index(number, self.batch_shape), members == number
-            result[own] = self._draw_member(rng, own.sum(), *(batch[index] for batch in batches))
+        for member, count in zip(*np.unique(members, return_counts=True), strict=True):
+            result[members == member] = self._draw_member(rng, count, *self.values_of(member))
         return result
 
     def _draw_member(self, rng: np.random.Generator, count: int, *values: Any) -> Floats:

@@ -85,12 +85,14 @@ def test_nuts_samples_both_laws(sampler):
     with pm.Model():
         dpp.MultivariateJacobiEnsemble("square", 3, a, b)
         dpp.GaussianKDPP("means", 3, [0, 0], 1, 1.2)
-        posterior = sample(800, tune=400, nuts_sampler=sampler).posterior
+        step = pm.NUTS() if sampler == "pymc" else None
+        idata = sample(800, tune=400, nuts_sampler=sampler, step=step)
+    assert "point_crossings" not in idata.sample_stats
     x, weights = jacobi_rule(a, b, 6)
     factor = jacobi_functions(3, a, b, x) * np.sqrt(weights)[:, None]
     means = dpp_moments(factor, statistics(x))[0], gaussian_moments(3, 2, 1.2, 22)[0]
     for name, expected in zip(["square", "means"], means, strict=True):
-        sums = statistics(posterior[name].values).sum(axis=2)
+        sums = statistics(idata.posterior[name].values).sum(axis=2)
         for number, mean in enumerate(expected):
             assert_mean_matches(sums[..., number], mean)
 

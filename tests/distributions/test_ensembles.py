@@ -110,7 +110,7 @@ def test_nuts_samples_each_law_through_its_transform():
         for name in names:
             LAWS[name][0](name, 3, **LAWS[name][1])
         dpp.GinibreEnsemble("ginibre", 3)
-        idata = sample(3000, tune=500, target_accept=0.9)
+        idata = sample(3000, tune=500, target_accept=0.9, nuts_sampler="nutpie")
     assert "diverging" in idata.sample_stats
     for name in names:
         family, parameters, low, high = LAWS[name]

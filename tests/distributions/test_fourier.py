@@ -11,19 +11,10 @@ from scipy import optimize, special
 
 import pymc_dpp as dpp
 from tests.oracles import assert_mean_matches, sample
+from tests.points.cloud_oracles import exact_structure_factors, structure_factors
 from tests.points.oracles import assert_independent_mean
 
 frozen = dpp.FourierEnsemble.frozen
-
-
-def structure_factors(x, waves):
-    return abs(np.exp(2j * np.pi * x @ waves.T).sum(axis=-2)) ** 2
-
-
-def exact_structure_factors(law, waves):
-    """The number of frequencies that a shift by each wave takes out of the set."""
-    held = set(map(tuple, law.frequencies))
-    return [len(set(map(tuple, law.frequencies + wave)) - held) for wave in waves]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -76,10 +67,10 @@ def test_the_gradient_and_a_mixture_with_another_cube():
     assert lowest.eval(mode="FAST_COMPILE") == -1
 
 
-def test_nuts_samples_it():
+def test_nuts_samples_it_on_request():
     with pm.Model(coords={"point": range(6), "axis": ["x", "y"]}):
         x = dpp.FourierEnsemble("x", 6, 2, dims=("point", "axis"))
-        draws = sample(700, tune=300, nuts_sampler="pymc").posterior["x"].values
+        draws = sample(700, tune=300, step=pm.NUTS()).posterior["x"].values
     assert pm.draw(x, 2, random_seed=1, mode="FAST_COMPILE").shape == (2, 6, 2)
     waves = np.array([[1, 0], [0, 1], [1, 1]])
     found = np.moveaxis(structure_factors(draws, waves), -1, 0)

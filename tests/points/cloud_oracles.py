@@ -43,6 +43,16 @@ def dpp_moments(factor, values):
     return density @ values, density @ values**2 - pairs
 
 
+def structure_factors(x, waves):
+    return abs(np.exp(2j * np.pi * x @ waves.T).sum(axis=-2)) ** 2
+
+
+def exact_structure_factors(law, waves):
+    """The number of frequencies that a shift by each wave takes out of the set."""
+    held = set(map(tuple, law.frequencies))
+    return [len(set(map(tuple, law.frequencies + wave)) - held) for wave in waves]
+
+
 def assert_sums_match(sums, mean, variance):
     assert_independent_mean(sums, mean)
     assert_independent_mean((sums - mean) ** 2, variance)

@@ -1,11 +1,25 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pymc as pm
 import pytest
+from pymc.sampling import mcmc
 from scipy import special, stats
 
 import pymc_dpp as dpp
+from pymc_dpp._compiled.arrays import NO_ITEMS
+from pymc_dpp.points.mcmc.clouds import CloudChain
 from pymc_dpp.steps.points.point_slice import PointSlice
 from tests.oracles import assert_mean_matches, sample
+from tests.points.cloud_oracles import (
+    dpp_moments,
+    exact_structure_factors,
+    gaussian_moments,
+    jacobi_functions,
+    jacobi_rule,
+    statistics,
+    structure_factors,
+)
 from tests.points.oracles import assert_chain_on_grid, on_grid
 
 KAPPA = 60.0
@@ -54,9 +68,9 @@ def test_a_batch_on_the_line_and_one_on_the_circle_keep_their_laws():
         assert_mean_matches(posterior["slopes"][:, :, row, 0], -1)
 
 
-def test_clouds_are_refused():
-    with pm.Model(), pytest.raises(ValueError, match="line or the circle"):
-        PointSlice([dpp.GinibreEnsemble("z", 2)])
+def test_other_variables_are_refused():
+    with pm.Model(), pytest.raises(ValueError, match="`z`, but PointSlice moves only"):
+        PointSlice([pm.Normal("z")])
 
 
 def test_a_narrow_and_a_wide_component_change_places_by_default():
@@ -68,3 +82,78 @@ def test_a_narrow_and_a_wide_component_change_places_by_default():
         pm.NormalMixture("y", [0.5, 0.5], means, widths, observed=y)
         draws = sample(400, tune=200).posterior["widths"].values
     assert_mean_matches(draws[..., 0] < draws[..., 1], 0.5, least_ess=40)
+
+
+def assert_means_match(draws, expected, least_ess=300):
+    for column, mean in zip(np.moveaxis(draws, -1, 0), expected, strict=True):
+        assert_mean_matches(column, mean, least_ess=least_ess)
+
+
+def jacobi_means(n, a, b):
+    x, weights = jacobi_rule(a, b, 8)
+    return dpp_moments(jacobi_functions(n, a, b, x) * np.sqrt(weights)[:, None], statistics(x))[0]
+
+
+def sweeps_alone(law, count, start=None):
+    rng, nothing = np.random.default_rng(1), SimpleNamespace(table=NO_ITEMS, raise_failure=int)
+    points = law.sample(random_seed=rng) if start is None else start
+    chain = CloudChain(law, points, (law.lower, law.upper), rng, nothing)
+    return np.array([[(chain.sweep(2.0), points.copy())[1] for _ in range(count)]])
+
+
+@pytest.mark.parametrize(("n", "d", "count"), [(7, 3, 4000), (20, 2, 2500), (70, 2, 700)])
+def test_sweeps_keep_the_structure_factor_of_waves(n, d, count):
+    law, waves = dpp.FourierEnsemble.frozen(n, d), np.resize([1, 0, 0, 1, 2, 3, 1], (4, d))
+    found = structure_factors(sweeps_alone(law, count), waves)
+    assert_means_match(found, exact_structure_factors(law, waves), count / 10)
+
+
+def test_sweeps_keep_the_moments_of_polynomials_and_the_check_sees_another_weight():
+    a, b = [2, -0.5], [0, 0.7]
+    sums = statistics(sweeps_alone(dpp.MultivariateJacobiEnsemble.frozen(11, a, b), 4000)).sum(2)
+    assert_means_match(sums, jacobi_means(11, a, b))
+    with pytest.raises(AssertionError):
+        assert_means_match(sums, jacobi_means(11, a, [0.15, 0.7]), 0)
+
+
+@pytest.mark.parametrize("size", [0, 1e-6])
+def test_points_whose_density_is_lost_in_rounding_are_refused(size):
+    law = dpp.FourierEnsemble.frozen(20, 2)
+    with pytest.raises(np.linalg.LinAlgError, match="lost in rounding"):
+        sweeps_alone(law, 1, 0.5 + size * law.sample(random_seed=1))
+
+
+def test_a_bare_sample_gives_the_known_posteriors_of_clouds():
+    with pm.Model():
+        waves = dpp.FourierEnsemble("waves", 5, 2)
+        pm.Normal("mean", waves[:, 0].mean(), 1e-3, observed=0.55)  # no point can move alone
+        squares = dpp.MultivariateJacobiEnsemble("squares", 3, [[0, 1], [2, 0]], [0, 0])
+        pm.Potential("raises_a", 2 * pm.math.log1p(-squares).sum())
+        line = dpp.GaussianKDPP("line", 3, [-2], 1, 0.5)
+        pm.Potential("moves_mu_to_zero", 2 * line.sum())
+        dpp.GinibreEnsemble("alone", 3)
+        idata = sample(1200, tune=200, chains=1)
+    assert "diverging" not in idata.sample_stats
+    draws = {name: statistics(one.values).sum(-2) for name, one in idata.posterior.items()}
+    exact = dpp.FourierEnsemble.frozen(5, 2).sample(200_000, random_seed=1)
+    weights = stats.norm.pdf(exact[..., 0].mean(axis=1), 0.55, 1e-3)
+    assert_means_match(draws["waves"], np.average(statistics(exact).sum(1), 0, weights), 150)
+    for row, a in enumerate([[2, 3], [4, 2]]):
+        assert_means_match(draws["squares"][:, :, row], jacobi_means(3, a, [0, 0]))
+    assert_means_match(draws["line"], gaussian_moments(3, 1, 0.5, 60)[0])
+    assert_means_match(draws["alone"][..., :4], [0, 0, 3, 3], 900)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda: dpp.FourierEnsemble("x", 1, 2), pm.NUTS),
+        (lambda: dpp.GaussianKDPP("x", 3, [0, 0], 1, 1), pm.NUTS),
+        (lambda: dpp.FourierEnsemble("x", 3, 1), PointSlice),
+        (lambda: pm.Mixture("x", [0.5, 0.5], [dpp.FourierEnsemble.dist(3, 2)] * 2), PointSlice),
+    ],
+)
+def test_nuts_keeps_the_clouds_that_have_no_nodal_surfaces(build, expected):
+    with pm.Model() as model:
+        pm.Potential("pull", build().sum())
+    assert list(mcmc.assign_step_methods(model)[1]) == [expected]

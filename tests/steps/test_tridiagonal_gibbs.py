@@ -8,7 +8,6 @@ from pytensor.raise_op import Assert
 from scipy import special
 
 import pymc_dpp as dpp
-from pymc_dpp.ops.native.function import NativeCallback
 from pymc_dpp.points.mcmc import chain, priors
 from pymc_dpp.points.mcmc.metropolis import hamiltonian_move
 from pymc_dpp.points.mcmc.sweep import sweep
@@ -315,14 +314,13 @@ def trajectories_alone(beta, tilt):
         points = dpp.BetaEnsemble("x", 2, beta, TILTED)
         pm.Potential("curved", curved(points))
         [block] = dpp.TridiagonalGibbs()._blocks
-    callback = NativeCallback(block._rest, x, (), [], block._inputs({}))
-    callback.indicators[:] = x
-    walker = chain.Chain(law.member().prior, callback.indicators, rng, callback.table)
+    callback, working = block._target.bind({}, x, ())
+    walker = chain.Chain(law.member().prior, working, rng, callback)
     near, tally = walker._approximation(x, np.full(2, 0.5)), np.array([0, 0, 3.0])
     near.slope[:] += tilt
     draws, density = np.empty((1, 40_000, 2)), walker.prior.density
     for draw in draws[0]:
-        arguments = density, walker.points, walker.callback, walker.rest, near, tally, 0.0
+        arguments = density, walker.points, walker.table, walker.rest, near, tally, 0.0
         walker.rest = hamiltonian_move(*arguments, walker._stream)
         draw[:] = walker.points
     return draws

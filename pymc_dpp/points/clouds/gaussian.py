@@ -64,6 +64,8 @@ class FrozenGaussianKDPP(Cloud):
     def _draw_member(self, rng: np.random.Generator, count: int, *values: Any) -> Floats:
         mu, sigma, lengthscale = values
         ratio, shape = float(lengthscale / sigma), (count, self.n, len(mu))
+        if self.n == 1:
+            return mu + sigma * rng.standard_normal(shape)
         log_mean, _ = log_mean_gram(ratio, *shape[1:])
         draw = _by_rejection if log_mean > np.log(0.1) else _by_eigenfunctions
         return mu + sigma * draw(rng, ratio, *shape)

@@ -78,7 +78,7 @@ def log_vandermonde(points: Floats, degrees: Ints) -> tuple[float, Floats]:
             tops[axis] = max(tops[axis], degrees[j, axis])
         length = max(length, tops[axis] + 1)
     centres, links = np.zeros((dimension, length)), np.zeros((dimension, length))
-    value = -_fit(points, degrees, tops, centres, links)
+    value = -fit_recurrence(points, degrees, tops, centres, links)
     # Not `isfinite`, which numba computes as x - x, and then simplifies.
     if not abs(value) < np.inf or has_ties(points):  # too few different values along an axis
         return -np.inf, gradient
@@ -94,7 +94,9 @@ def log_vandermonde(points: Floats, degrees: Ints) -> tuple[float, Floats]:
 
 
 @compiled
-def _fit(points: Floats, degrees: Ints, tops: Ints, centres: Floats, links: Floats) -> float:
+def fit_recurrence(
+    points: Floats, degrees: Ints, tops: Ints, centres: Floats, links: Floats
+) -> float:
     """Write the recurrences, and return the log of the product of all leading coefficients."""
     total, even, logs = 0.0, np.zeros(len(degrees)), np.zeros(links.shape[1])
     coordinates = np.zeros(len(points))

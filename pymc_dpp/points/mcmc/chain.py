@@ -1,13 +1,12 @@
 """The chain on an ensemble, alone or with the other terms of a model."""
 
 import math
-from itertools import combinations
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from pymc_dpp._compiled.arrays import EPS, NO_ITEMS, Floats, Ints
-from pymc_dpp._compiled.callback import FAILED, log_rest
+from pymc_dpp._compiled.arrays import EPS, NO_ITEMS, Floats
+from pymc_dpp._compiled.callback import Callback, log_rest
 from pymc_dpp._compiled.stream import new_stream
 from pymc_dpp.points.determinants.pairs import separate
 from pymc_dpp.points.mcmc.metropolis import (
@@ -19,13 +18,9 @@ from pymc_dpp.points.mcmc.metropolis import (
     start_stream,
 )
 from pymc_dpp.points.mcmc.priors import Prior
-from pymc_dpp.points.mcmc.tuning import IDLE_DRAWS, MOST_POINTS_TOGETHER, Tuner
+from pymc_dpp.points.mcmc.tuning import IDLE_DRAWS, MOST_POINTS_TOGETHER, Tuner, central_differences
 
 _HOPS = 2
-
-
-class TermFailed(Exception):
-    """One of the other terms raised an error at the present points."""
 
 
 class Chain:
@@ -36,11 +31,12 @@ class Chain:
         prior: Prior,
         points: Floats,
         rng: np.random.Generator,
-        callback: Ints = NO_ITEMS,
+        callback: Callback | None = None,
         matrix: Floats | None = None,
     ) -> None:
-        self.prior, self.points, self.rng, self.callback = prior, points, rng, callback
-        self.rest = self._checked(log_rest(callback))
+        self.prior, self.points, self.rng, self._callback = prior, points, rng, callback
+        self.table = callback.table if callback else NO_ITEMS
+        self.rest = self._checked(log_rest(self.table))
         self._stream = start_stream(new_stream(rng))
         self.matrix = matrix
         """That of the present points, for as long as only sweeps have moved them."""
@@ -61,7 +57,7 @@ class Chain:
             self.matrix = None
             for _ in range(sweeps):
                 single_site_walk(
-                    prior.density, points, self.callback, 0.0, prior.strides, 0.0, self._stream
+                    prior.density, points, self.table, 0.0, prior.strides, 0.0, self._stream
                 )
             self._change_wells()
         elif not prior.is_exact and prior.has_strays(points):
@@ -93,7 +89,7 @@ class Chain:
         rest = run_rounds(
             self.prior.density,
             self.points,
-            self.callback,
+            self.table,
             self.rest,
             tuner.plan,
             tuner.approximation,
@@ -111,23 +107,16 @@ class Chain:
         density, saved = self.prior.density, self.points.copy()
         gaps = np.diff(centre, prepend=density.lower, append=density.upper)
         steps = np.minimum(scales / 2, np.minimum(gaps[:-1], gaps[1:]) / 3)
-        moves = np.diag(steps)
 
         def rest_at(offsets: Floats) -> float:
             np.add(centre, offsets, out=self.points)
-            return self._checked(log_rest(self.callback))
+            return self._checked(log_rest(self.table))
 
+        slope, curvature = central_differences(rest_at, steps)
+        self.points[:] = saved
         with np.errstate(all="ignore"):
-            middle = rest_at(0 * steps)
-            ahead, behind = (np.array([rest_at(sign * one) for one in moves]) for sign in (1, -1))
-            bends = 2 * middle - ahead - behind
-            curvature = np.diag(bends)
-            for i, j in combinations(range(len(steps)), 2):
-                bend = 2 * middle - rest_at(both := moves[i] + moves[j]) - rest_at(-both)
-                curvature[i, j] = curvature[j, i] = (bend - bends[i] - bends[j]) / 2
-            self.points[:] = saved
             total = curvature + self._prior_curvature(centre, steps)
-            slope, curvature = (ahead - behind) / (2 * steps), curvature / steps / steps[:, None]
+            slope, curvature = slope / steps, curvature / steps / steps[:, None]
         if not (np.isfinite(total).all() and np.isfinite(curvature).all()):
             return Approximation.none()
         values, vectors = np.linalg.eigh(total)
@@ -201,13 +190,13 @@ class Chain:
 
     def _jump(self, count: int) -> None:
         density, reach = self.prior.density, self.prior.reach
-        rest = jump(density, self.points, self.callback, self.rest, reach, count, self._stream)
+        rest = jump(density, self.points, self.table, self.rest, reach, count, self._stream)
         self.rest, self.matrix = self._checked(rest), None
 
     def _offer(self, proposal: Floats, log_ratio: float) -> tuple[bool, float]:
         """Accept by the other terms' ratio times this one. Returns the verdict, and its chance."""
         old, self.points[:] = self.points.copy(), proposal
-        rest = self._checked(log_rest(self.callback))
+        rest = self._checked(log_rest(self.table))
         log_ratio += rest - self.rest
         if accepted := log_ratio >= -self.rng.standard_exponential():
             self.rest = rest
@@ -216,6 +205,6 @@ class Chain:
         return accepted, math.exp(min(log_ratio, 0.0))
 
     def _checked(self, rest: float) -> float:
-        if len(self.callback) and self.callback[FAILED]:
-            raise TermFailed
+        if self._callback:
+            self._callback.raise_failure()
         return rest

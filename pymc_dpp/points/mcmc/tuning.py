@@ -1,5 +1,8 @@
 """How much a chain on points moves in one draw. It is learnt from the chain, never the clock."""
 
+from collections.abc import Callable
+from itertools import combinations
+
 import numpy as np
 import scipy
 
@@ -33,6 +36,19 @@ def lag_correlation(draws: Floats) -> float:
         return 0.999
     strides = (np.diff(values, axis=0) ** 2).mean(axis=0)
     return float((1 - strides / (2 * values.var(axis=0))).max().clip(0.001, 0.999))
+
+
+def central_differences(f: Callable[[Floats], float], steps: Floats) -> tuple[Floats, Floats]:
+    """The gradient of f at 0, and minus its Hessian, with each variable in units of its step."""
+    moves, middle = np.diag(steps), f(0 * steps)
+    with np.errstate(all="ignore"):
+        ahead, behind = (np.array([f(sign * move) for move in moves]) for sign in (1, -1))
+        bends = 2 * middle - ahead - behind
+        curvature = np.diag(bends)
+        for i, j in combinations(range(len(steps)), 2):
+            bend = 2 * middle - f(both := moves[i] + moves[j]) - f(-both)
+            curvature[i, j] = curvature[j, i] = (bend - bends[i] - bends[j]) / 2
+        return (ahead - behind) / 2, curvature
 
 
 class Tuner:

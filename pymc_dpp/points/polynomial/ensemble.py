@@ -226,12 +226,8 @@ class FrozenBetaEnsemble(Ensemble):
 
     def member(self, number: int = 0) -> Member:
         """Of the flattened batch."""
-        beta, potential = self.values
-        index = np.unravel_index(number, self.batch_shape)
-        row = np.broadcast_to(potential, (*self.batch_shape, potential.shape[-1]))[index]
-        return _member(
-            self.n, float(np.broadcast_to(beta, self.batch_shape)[index]), tuple(row.tolist())
-        )
+        beta, potential = self.values_of(number)
+        return _member(self.n, float(beta), tuple(potential.tolist()))
 
     def _draw(self, rng: np.random.Generator | None, members: Any) -> Floats:
         result = np.empty((len(members), self.n))

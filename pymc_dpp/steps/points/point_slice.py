@@ -1,6 +1,9 @@
-"""The step method that lets sorted points change places, together with what belongs to each."""
+"""The step method for points that NUTS cannot move: past each other, or over a nodal surface."""
 
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,20 +19,24 @@ from pymc.step_methods.compound import Competence
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
+from pymc_dpp._checks.tolerances import UNTIE
 from pymc_dpp._compiled.arrays import Floats, Ints, Numbers
 from pymc_dpp.distributions.points.transforms import laws_of
 from pymc_dpp.ops.graphs import present_shape
+from pymc_dpp.ops.points import EnsembleRV
 from pymc_dpp.ops.random import HostRV
 from pymc_dpp.points.ensemble import Cloud
 from pymc_dpp.points.line.circular import FrozenCircular
+from pymc_dpp.points.mcmc.clouds import PROJECTIONS, CloudChain
+from pymc_dpp.points.mcmc.tuning import MOST_POINTS_TOGETHER
 from pymc_dpp.steps.base import BlockStep
-from pymc_dpp.steps.terms import children_of, depends_on, parents_of, terms_on
+from pymc_dpp.steps.points.target import PointTarget, Row, impossible_start
+from pymc_dpp.steps.reader import Reader
+from pymc_dpp.steps.terms import children_of, depends_on, parameters_of, parents_of, terms_on
 
 _SWEEPS = 2
 _MOST_SHRINKS = 100
 _MOST_STEPS_OUT = 16
-
-type Row = tuple[int, ...]
 
 
 class _Attachment(NamedTuple):
@@ -67,7 +74,7 @@ def _is_linear(transform: Any) -> bool:
     return isinstance(transform, SimplexTransform | ZeroSumTransform)
 
 
-class SliceBlock:
+class SortedBlock:
     """The points move in no order, each with its attachments, and are sorted to be judged."""
 
     def __init__(self, model: Any, variable: Any, moves: int | None) -> None:
@@ -119,10 +126,7 @@ class SliceBlock:
         arrays = start = self._backward(*[point[key] for key in self._keys])
         others = [np.asarray(point[key]) for key in self._other_keys]
         if not (logp := float(self._logp(*arrays, *others))) > -np.inf:
-            raise ValueError(
-                f"The start of `{self.variables[0].name}` has probability zero. Give possible "
-                "points in `initvals`; `model.debug()` names the term."
-            )
+            raise impossible_start(self.variables[0].name)
         self._width = self._width or float(np.ptp(arrays[0])) or 1.0
         crossings = 0
         for _ in range(self._moves):
@@ -225,16 +229,116 @@ def _slice(
     return None
 
 
+@dataclass
+class _CloudState:
+    tune: int
+    draws: int = 0
+    width: float = 0.0
+    """Of a slice's first box: twice the widest range of the points that tuning has seen."""
+    axes: dict[Row, Floats] = field(default_factory=dict)
+
+
+class CloudBlock:
+    """Points in no order. If nothing depends on them, each draw is exact."""
+
+    def __init__(self, model: Any, variable: Any, moves: int | None) -> None:
+        self.variables, self._moves = [variable], moves or _SWEEPS
+        value, op, laws = model.rvs_to_values[variable], variable.owner.op, laws_of(variable)
+        margin = UNTIE * float(np.finfo(value.dtype).eps)  # nearer would not survive the transform
+        lower, upper = min(law.lower for law in laws), max(law.upper for law in laws)
+        self._key, self._bounds = value.name, (lower + margin, upper - margin)
+        # Any other law is scored as one more of the model's terms.
+        self._law = None
+        if isinstance(op, EnsembleRV) and (
+            _is_alone(model, variable) or (op.frozen in PROJECTIONS and op.point_shape != (1,))
+        ):
+            build = partial(op.frozen.of_shape, op.n, op.point_shape)
+            self._law = Reader(parameters_of(model, variable), build)
+        self._target = PointTarget(model, variable, with_prior=not self._law)
+        self.reset(0)
+
+    def reset(self, tune: int) -> None:
+        self._state = _CloudState(tune)
+        self._target.inputs.reset()
+        if self._law:
+            self._law.reset()
+
+    def get_state(self) -> _CloudState:
+        return self._state
+
+    def set_state(self, state: _CloudState) -> None:
+        self._state = state
+
+    def advance(self, rng: np.random.Generator, point: PointType) -> tuple[PointType, int]:
+        """The new point, and how many rows changed places."""
+        value, law, swaps = point[self._key], self._law and self._law(point), 0
+        if law and not self._target.has_terms:
+            points = law.draw(rng, value.shape[:-2], value.dtype).astype(float)
+        else:
+            points = np.array(self._target.backward(value), order="C")
+            swaps = self._move(rng, point, points, law.unbatched() if law else None)
+        return {**point, self._key: self._target.forward(points[None])[0]}, swaps
+
+    def _move(self, rng: np.random.Generator, point: PointType, points: Floats, laws: Any) -> int:
+        state, swaps = self._state, 0
+        if state.draws <= state.tune:
+            side = self._bounds[1] - self._bounds[0]
+            spread = side if side < np.inf else np.ptp(points, axis=-2).max()
+            state.width = max(state.width, 2 * float(spread)) or 1.0
+        state.draws += 1
+        is_due = state.draws in {state.tune * quarters // 4 for quarters in (1, 2, 3)}
+        for row, law in np.ndenumerate(np.broadcast_to(laws, points.shape[:-2])):
+            callback, working = self._target.bind(point, points, row)
+            chain = CloudChain(law, working, self._bounds, rng, callback)
+            if chain.rest == -np.inf or (law and not law.supports(working)):
+                raise impossible_start(self.variables[0].name)
+            if is_due and working.size <= MOST_POINTS_TOGETHER:
+                state.axes[row] = chain.principal_axes(state.width)
+            for _ in range(self._moves):
+                swaps += chain.sweep(state.width)
+                if len(axes := state.axes.get(row, ())):
+                    chain.walk(axes)
+            points[row] = working
+        return swaps
+
+
+def _is_cloud(variable: Any) -> bool:
+    return any(issubclass(law, Cloud) for law in laws_of(variable))
+
+
+def _is_alone(model: Any, variable: Any) -> bool:
+    return model is not None and not terms_on(model, [variable], [variable])
+
+
+def _has_nodal_surfaces(variable: Any) -> bool:
+    """On a line, the places where two points meet are such surfaces too."""
+    *_, n, dimension = present_shape(variable)
+    return n != 1 and (dimension == 1 or not set(laws_of(variable)).isdisjoint(PROJECTIONS))
+
+
+def _external_nuts_is_named() -> bool:
+    """`pm.sample` would refuse its `nuts_sampler` beside this step, and tells no step of it."""
+    return any(
+        frame.f_locals.get("nuts_sampler") not in (None, "pymc")
+        for frame, _ in traceback.walk_stack(None)
+        if frame.f_globals.get("__name__") == "pymc.sampling.mcmc"
+    )
+
+
 class PointSlice(BlockStep):
-    """Slice sampling under which sorted points pass each other, and angles pass 0.
+    """Slice sampling of one point at a time, across the borders at which NUTS stops.
 
-    Either changes the points' numbers. So variables with an entry for each point, such as a
-    mixture's weights, and `pm.Categorical` allocations to the points are renumbered in the same
-    move, which the whole model accepts or rejects.
+    Sorted points pass each other, and angles pass 0. Either changes the points' numbers. So
+    variables with an entry for each point, such as a mixture's weights, and `pm.Categorical`
+    allocations to the points are renumbered in the same move, which the whole model accepts or
+    rejects. Points in no order cross the surfaces on which their density is 0, and swap rows. Where
+    tuning finds that a likelihood ties them together, they also move along its principal axes.
 
-    A bare `pm.sample()` chooses it for a `CircularEnsemble` on which other terms depend. On the
-    line it takes turns with the points' usual step, where each point has a positive parameter of
-    its own, such as a mixture component's width.
+    A bare `pm.sample()` chooses it for a `FourierEnsemble`, a `MultivariateJacobiEnsemble`, a
+    `GaussianKDPP` on a line, and a `CircularEnsemble` on which other terms depend. It also takes
+    any points in no order on which nothing depends, and draws them exactly. For sorted points it
+    takes turns with their usual step, where each has a positive parameter of its own, such as a
+    mixture component's width.
 
     Parameters
     ----------
@@ -267,29 +371,33 @@ class PointSlice(BlockStep):
 
     @classmethod
     def takes(cls, variable: Any) -> bool:
-        return any(not issubclass(law, Cloud) for law in laws_of(variable))
+        return bool(laws_of(variable))
 
     def make_blocks(self, model: Any, variables: list[Any], moves: int | None) -> list[Any]:
         for variable in variables:
             if not self.takes(variable):
                 raise ValueError(
-                    f"`vars` holds `{variable.name}`, but PointSlice moves only ensembles on the "
-                    "line or the circle. Leave it to NUTS."
+                    f"`vars` holds `{variable.name}`, but PointSlice moves only laws on a fixed "
+                    "number of points. Leave it out of `vars`."
                 )
-        return [SliceBlock(model, variable, moves) for variable in variables]
+        return [(CloudBlock if _is_cloud(v) else SortedBlock)(model, v, moves) for v in variables]
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
-        if set(laws_of(var)) != {FrozenCircular}:
+        if not laws_of(var):
             return Competence.INCOMPATIBLE
         model = Model.get_context(error_if_none=False)
-        alone = model is not None and not terms_on(model, [var], [var])
-        return Competence.INCOMPATIBLE if alone else Competence.IDEAL
+        if _is_cloud(var):
+            is_exact = isinstance(var.owner.op, EnsembleRV) and _is_alone(model, var)
+            suits = (is_exact or _has_nodal_surfaces(var)) and not _external_nuts_is_named()
+        else:
+            suits = set(laws_of(var)) == {FrozenCircular} and not _is_alone(model, var)
+        return Competence.IDEAL if suits else Competence.INCOMPATIBLE
 
     @classmethod
     def helps(cls, model: Any, variable: Any) -> bool:
         """Whether each point has a scale of its own, so that their order may have several modes."""
-        if not cls.takes(variable):
+        if not cls.takes(variable) or _is_cloud(variable):
             return False
         shape, children = present_shape(variable), children_of(model, [variable])
         return any(

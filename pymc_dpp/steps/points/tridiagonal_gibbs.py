@@ -4,31 +4,25 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.blocking import PointType, StatsType
 from pymc.model import Model
-from pymc.pytensorf import compile
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import Competence
-from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from pymc_dpp._compiled.arrays import Floats, Numbers
 from pymc_dpp.distributions.points.ensembles import BetaEnsembleRV
 from pymc_dpp.ops.graphs import evaluate, is_fixed
-from pymc_dpp.ops.native.function import NativeCallback, NativeFunction
 from pymc_dpp.ops.points import EnsembleRV
 from pymc_dpp.points.determinants.pairs import separate
 from pymc_dpp.points.line.classical import TridiagonalEnsemble
 from pymc_dpp.points.line.potential import Potential
-from pymc_dpp.points.mcmc.chain import Chain, TermFailed
+from pymc_dpp.points.mcmc.chain import Chain
 from pymc_dpp.points.mcmc.priors import ClassicalPrior, Prior
 from pymc_dpp.points.mcmc.tuning import IDLE_DRAWS, MOST_POINTS_TOGETHER, Tuner
-from pymc_dpp.points.polynomial.ensemble import FrozenBetaEnsemble
 from pymc_dpp.steps.base import BlockStep
-from pymc_dpp.steps.reader import Reader, as_list
+from pymc_dpp.steps.points.target import PointTarget, Row, impossible_start
+from pymc_dpp.steps.reader import Reader
 from pymc_dpp.steps.terms import parameters_of, terms_on
-
-type Row = tuple[int, ...]
 
 
 @dataclass
@@ -60,49 +54,23 @@ class PointBlock:
         self.variables = [variable]
         self._frozen, self._n = op.frozen, op.n
         self._priors = Reader(parameters_of(model, variable), self._build_priors)
-
-        transform, points = (
-            model.rvs_to_transforms[variable],
-            value.type.clone(dtype="float64")(variable.name),
-        )
-        forward, backward = points, value
-        if transform is not None:
-            forward = transform.forward(points, *variable.owner.inputs)
-            backward = transform.backward(value, *variable.owner.inputs)
-        forward, backward = forward.astype(value.dtype), backward.astype("float64")
-        draws = pt.tensor(dtype="float64", shape=(None, *points.type.shape))
-        self._forward = compile(
-            [draws], vectorize_graph(forward, {points: draws}), trust_input=True
-        )
-        self._backward = compile([value], backward)
-
-        self._rest = None
-        if terms := terms_on(model, [variable], but=[variable]):
-            rest = graph_replace(pt.add(0, *terms), {value: value.type.filter_variable(forward)})
-            self._rest = NativeFunction(rest, [points])
-            self._inputs = Reader(self._rest.inputs, as_list)
-        reads_others = self._priors.names or (self._rest and self._inputs.names)
+        self._target = PointTarget(model, variable)
+        reads_others = self._priors.names or self._target.inputs.names
         self._runs_ahead = not reads_others and value.ndim == 1 and op.n <= MOST_POINTS_TOGETHER
         self.reset(0)
 
     def _build_priors(self, *values: Numbers) -> Any:
         """An array of them, with the shape of the batch of parameters."""
-        law = self._frozen(self._n, *values)
-        priors = np.empty(law.batch_shape, dtype=object)
-        for number in range(priors.size):
-            if isinstance(law, FrozenBetaEnsemble):
-                priors.flat[number] = law.member(number).prior
-            else:
-                scalars = [column.item() for column in law.columns(number)]
-                one = self._frozen(self._n, *scalars) if law.batch_shape else law
-                priors.flat[number] = ClassicalPrior(one)
-        return priors
+        laws = self._frozen(self._n, *values).unbatched()
+        for row, law in np.ndenumerate(laws):
+            is_classical = isinstance(law, TridiagonalEnsemble)
+            laws[row] = ClassicalPrior(law) if is_classical else law.member().prior
+        return laws
 
     def reset(self, tune: int) -> None:
         self._state = _State(tune)
         self._priors.reset()
-        if self._rest:
-            self._inputs.reset()
+        self._target.inputs.reset()
 
     def get_state(self) -> _State:
         return self._state
@@ -116,7 +84,7 @@ class PointBlock:
         Where nothing else bears on the points, one call makes many draws, and later ones hand
         them out. They are dropped if another step moves the points.
         """
-        state, acceptance = self._state, 0.0 if self._rest else 1.0
+        state, acceptance = self._state, 0.0 if self._target.has_terms else 1.0
         if not state.ahead or state.value != point[self._key].tobytes():
             acceptance = self._draw_ahead(rng, point)
         value = state.ahead.pop()
@@ -138,7 +106,7 @@ class PointBlock:
             acceptances.append(acceptance)
         draws = np.array(draws if most > 1 else state.points[None])
         separate(draws.reshape(-1, self._n), self._frozen.lower, self._frozen.upper)
-        state.points, state.ahead = draws[-1], list(np.array(self._forward(draws)[::-1]))
+        state.points, state.ahead = draws[-1], list(np.array(self._target.forward(draws)[::-1]))
         return sum(acceptances) / len(acceptances)
 
     def _follow(self, point: PointType) -> None:
@@ -151,7 +119,7 @@ class PointBlock:
             state.points, state.matrices, state.is_shared = self._read(value), {}, state.draws > 0
 
     def _read(self, value: Floats) -> Floats:
-        points = np.array(self._backward(value), order="C")
+        points = np.array(self._target.backward(value), order="C")
         if not self._frozen.supports(points).all():
             raise ValueError(
                 f"The start of `{self._name}` is impossible: its points must ascend strictly, "
@@ -164,7 +132,7 @@ class PointBlock:
     ) -> tuple[Floats, float]:
         state = self._state
         points, tuner = state.points, state.tuners[row]
-        if self._rest is None:
+        if not self._target.has_terms:
             chain = Chain(prior, points[row], rng, matrix=state.matrices.get(row))
             draws = np.empty((min(most, tuner.room(state.draws)), self._n))
             for draw in draws:
@@ -173,20 +141,10 @@ class PointBlock:
             tuner.record(draws[:, None])
             state.matrices[row] = chain.matrix
             return draws, 1.0
-        callback = NativeCallback(self._rest, points, row, [], self._inputs(point))
-        working = callback.indicators
-        working[:] = points[row]
-        try:
-            chain = Chain(prior, working, rng, callback.table)
-            if chain.rest == -np.inf:
-                raise ValueError(
-                    f"The start of `{self._name}` has probability zero under the model's other "
-                    "terms. Give possible points in `initvals`; `model.debug()` names the term."
-                )
-            result = chain.advance(tuner, state.draws, most)
-        except TermFailed:
-            callback.raise_failure()
-        return result
+        callback, working = self._target.bind(point, points, row)
+        if (chain := Chain(prior, working, rng, callback)).rest == -np.inf:
+            raise impossible_start(self._name)
+        return chain.advance(tuner, state.draws, most)
 
 
 def _is_convex(potential: Any) -> bool:
@@ -256,7 +214,7 @@ class TridiagonalGibbs(BlockStep):
             if not self.takes(variable):
                 raise ValueError(
                     f"`vars` holds `{variable.name}`, but TridiagonalGibbs moves only Hermite, "
-                    "Laguerre, Jacobi and polynomial ensembles. Leave it to NUTS."
+                    "Laguerre, Jacobi and polynomial ensembles. Leave it out of `vars`."
                 )
         return [PointBlock(model, variable, moves) for variable in variables]
 
