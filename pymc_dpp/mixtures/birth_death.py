@@ -8,10 +8,9 @@ from pymc_dpp._compiled.jit import inner, routine
 from pymc_dpp._compiled.stream import Stream, below, choose, happens, normal, uniform
 from pymc_dpp.linalg.vectors import dot
 from pymc_dpp.mixtures.matrices import apply, gamma, inverse_wishart
-from pymc_dpp.mixtures.prior import CONCENTRATION, SPREAD
+from pymc_dpp.mixtures.prior import CONCENTRATION, MEANS_CONSTANT, SPREAD
 from pymc_dpp.mixtures.rows import log_densities
 from pymc_dpp.mixtures.state import (
-    MEANS_CONSTANT,
     ROOT,
     WHITENER,
     State,
@@ -25,7 +24,7 @@ _NEAR_A_ROW, _MOST_LOG_MISFIT = 0.8, 100.0
 
 
 @routine
-def birth_or_death(state: State, stream: Stream, k: int, scale_root: Floats) -> int:
+def birth_or_death(state: State, stream: Stream, k: int) -> int:
     """Propose either with equal chances, and return the new k.
 
     A death picks one of the k + 1 components. A birth draws the excess from its prior given Ψ,
@@ -46,8 +45,9 @@ def birth_or_death(state: State, stream: Stream, k: int, scale_root: Floats) -> 
     total = _weigh_misfits(state, smaller, misfits)
     if is_birth:
         state.masses[c] = gamma(stream, CONCENTRATION) / rate
-        inverse_wishart(stream, state.degrees, scale_root, state.work, state.matrices[c, ROOT])
-        if not prepare(state.matrices[c], state.floor, state.work):
+        root = state.matrices[c, ROOT]
+        inverse_wishart(stream, state.degrees, state.scale_root, state.work, root)
+        if not prepare(state, c):
             return k
         _draw_mean(state, stream, c, misfits, total)
     log_ratio = (rate - 1) * state.masses[c] - CONCENTRATION * log_rate

@@ -7,14 +7,16 @@ import scipy
 
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, routine
+from pymc_dpp._compiled.reference import by_reference
 from pymc_dpp._compiled.stream import Stream, below, happens, new_stream, normal, warm_up
 from pymc_dpp.mixtures import guide
 from pymc_dpp.mixtures.birth_death import birth_or_death
-from pymc_dpp.mixtures.collapsed import Transfer, move_rows
+from pymc_dpp.mixtures.collapsed import draw_hidden, reallocate
 from pymc_dpp.mixtures.gibbs import draw_allocations, draw_scale, move_nu, update_components
 from pymc_dpp.mixtures.matrices import copy, gamma, inverse_wishart
-from pymc_dpp.mixtures.prior import CONCENTRATION, Prior
+from pymc_dpp.mixtures.prior import CONCENTRATION, SIGMA, Prior
 from pymc_dpp.mixtures.rows import as_columns
+from pymc_dpp.mixtures.small_clusters import Transfer, gather_or_dissolve
 from pymc_dpp.mixtures.split_merge import split_or_merge
 from pymc_dpp.mixtures.state import (
     LOG_LIKELIHOOD,
@@ -22,8 +24,6 @@ from pymc_dpp.mixtures.state import (
     NU,
     POWER,
     ROOT,
-    SIGMA,
-    Allocations,
     State,
     log_excesses,
     log_means,
@@ -73,40 +73,38 @@ class Chain:
         self.law, self.rows = law, (rows.reshape(n, d) - law.units.centre) / law.units.scale
         self.log_density = np.nan
         """Of the last draw's components and the rows, but for the masses' prior."""
-        columns, sizes = as_columns(self.rows), len(law.sizes)
+        columns = as_columns(self.rows)
         width, cells = columns.shape[1], law.n_slots + 4  # two for a split, and two for its guide
-        by_size = np.full((4, sizes + 1), -np.inf)
-        by_size[:, :-1] = [
-            law.sigmas,
-            law.lengthscales,
-            *([of(k) for k in range(sizes)] for of in (law.means_constant, law.excess_constant)),
-        ]
+        halves = (law.degrees + np.arange(n + 1) + 1) / 2
+        heights = scipy.special.gammaln(halves) - scipy.special.gammaln(halves - d / 2)
         self._state = State(
             n=n,
             columns=columns,
-            shares=np.zeros((cells, width)),
-            log_totals=np.zeros(width),
             present=(np.arange(width) < n).astype(float),
-            order=np.arange(cells - 2),
-            masses=np.ones(cells),
-            means=np.zeros((cells, d)),
-            matrices=np.zeros((cells, 5, d, d)),
-            current=np.zeros(4),
-            by_size=by_size,
+            by_size=law.by_size,
             floor=law.units.floor,
             degrees=law.degrees,
             scale_degrees=law.scale_degrees,
             scale_rate=law.scale_rate,
+            heights=heights + np.log(CONCENTRATION + np.arange(n + 1)),
+            order=np.arange(cells),
+            masses=np.ones(cells),
+            means=np.zeros((cells, d)),
+            matrices=np.zeros((cells, 5, d, d)),
+            log_roots=np.zeros(cells),
+            scale_root=np.zeros((d, d)),
+            current=np.zeros(4),
+            shares=np.zeros((cells, width)),
+            log_totals=np.zeros(width),
+            allocations=np.zeros(n, np.int64),
+            row_weights=np.ones(n),
+            hidden=np.zeros((n, d)),
+            sums=np.zeros((cells, d)),
             work=np.zeros((8, d, d)),
             vectors=np.zeros((cells, d)),
             numbers=np.zeros((4, cells)),
             gram=np.zeros((cells, cells)),
-        )
-        halves = (law.degrees + np.arange(n + 1) + 1) / 2
-        heights = scipy.special.gammaln(halves) - scipy.special.gammaln(halves - d / 2)
-        heights += np.log(CONCENTRATION + np.arange(n + 1))
-        self._allocations = Allocations(
-            np.zeros(n, np.int64), np.ones(n), np.zeros((n, d)), np.zeros((cells, d)), heights
+            sample=np.zeros((d + 1, guide.MOST_ROWS)),
         )
         most = 2 * d  # rows of a small cluster. Larger ones come from splits.
         self._transfer = Transfer(
@@ -116,8 +114,6 @@ class Chain:
             np.zeros((cells, d)),
             np.zeros((most + 1, width)),
         )
-        most = guide.MOST_ROWS
-        self._sample = guide.Sample(np.zeros((d, most)), np.zeros((3, most)), np.arange(2))
         # On a line, cheap moves at random do best. Beyond the plane they seldom fit.
         collapsed = min(1.0, 10 * d * (d - 1) / max(n, 1))
         births, splits, guided = {1: (2, 4, 0.01), 2: (2, 3, 0.2)}.get(d, (2, 2, 0.5))
@@ -148,11 +144,13 @@ class Chain:
         k = len(slots)
         state.order[:] = np.arange(len(state.order))
         state.masses[:k], state.means[:k] = start.masses[-1, slots], start.means[-1, slots]
-        state.matrices[:k, ROOT], state.current[NU] = start.roots[-1, slots], start.nu[-1]
+        state.matrices[:k, ROOT], state.row_weights[:] = start.roots[-1, slots], 1.0
+        state.current[NU], state.current[POWER] = start.nu[-1], sweep.power
         draws = Draws._make(np.empty((count, *part.shape[1:]), part.dtype) for part in start)
-        room = self._sample, self._allocations, self._transfer
-        updates = np.full(len(self.law.sizes), repeats)
-        self.log_density = _run(state, new_stream(rng), k, sweeps, sweep, updates, *room, draws)
+        updates, slots = np.full(len(self.law.sizes), repeats), np.arange(self.law.n_slots)
+        self.log_density = _run(
+            state, new_stream(rng), k, sweeps, sweep, updates, self._transfer, slots, draws
+        )
         if self.log_density == -np.inf:
             raise ValueError(
                 "The mixture's start is impossible. In `initvals`, the number of components must "
@@ -164,53 +162,68 @@ class Chain:
 
 @compiled
 def _run(
-    state: State,
+    whole: State,
     stream: Stream,
     k: int,
     sweeps: int,
     sweep: Sweep,
     repeats: Ints,
-    sample: guide.Sample,
-    rows: Allocations,
     transfer: Transfer,
+    slots: Ints,
     draws: Draws,
 ) -> float:
+    state = by_reference(whole)
     warm_up(stream)
-    scale_root, state.current[POWER] = np.empty(state.work[0].shape), sweep.power
-    slots = np.arange(draws.active.shape[1])
-    for c in range(k):
-        if not (state.masses[c] > 0 and prepare(state.matrices[c], state.floor, state.work)):
-            return -np.inf
-    state.current[LOG_MEANS] = log_means(state, k, k, 0, -np.inf)
-    if not state.current[LOG_MEANS] > -np.inf:
+    if not _begin(state, k):
         return -np.inf
-    weigh(state, k)
-    copy(state.matrices[0, ROOT], scale_root)
     for draw in range(len(draws.nu)):
         for _ in range(sweeps):
             allow_interrupt()
-            for _ in range(sweep.splits):
-                k = split_or_merge(state, stream, k, happens(stream, sweep.guided), sample)
-            draw_scale(state, stream, k, scale_root)  # splits and merges integrate it out
-            for _ in range(sweep.births):
-                k = birth_or_death(state, stream, k, scale_root)
-            done = 0
-            while done < repeats[k]:  # only the first pass can change k
-                draw_allocations(state, stream, k, rows)
-                if not done and happens(stream, sweep.collapsed):
-                    k = move_rows(state, stream, k, scale_root, rows, transfer, sweep.gatherings)
-                update_components(state, stream, k, scale_root, rows)
-                done += 1
-            if state.current[NU] < np.inf:
-                move_nu(state, stream, k)
-        _record(state, stream, k, scale_root, slots, draws, draw)
-    return state.current[LOG_LIKELIHOOD] + state.current[LOG_MEANS] + log_excesses(state, k, k, 0)
+            k = _sweep(state, stream, k, sweep, repeats, transfer)
+        _record(state, stream, k, slots, draws, draw)
+    return whole.current[LOG_LIKELIHOOD] + whole.current[LOG_MEANS] + log_excesses(state, k, k, 0)
 
 
 @routine
-def _record(
-    state: State, stream: Stream, k: int, scale_root: Floats, slots: Ints, draws: Draws, draw: int
-) -> None:
+def _begin(state: State, k: int) -> bool:
+    """Derive the rest of the state from the components. False if the prior rules them out."""
+    for c in range(k):
+        if not (state.masses[c] > 0 and prepare(state, c)):
+            return False
+    state.current[LOG_MEANS] = log_means(state, k, k, 0, -np.inf)
+    if not state.current[LOG_MEANS] > -np.inf:
+        return False
+    weigh(state, k)
+    copy(state.matrices[0, ROOT], state.scale_root)
+    return True
+
+
+@routine
+def _sweep(
+    state: State, stream: Stream, k: int, sweep: Sweep, repeats: Ints, transfer: Transfer
+) -> int:
+    for _ in range(sweep.splits):
+        k = split_or_merge(state, stream, k, happens(stream, sweep.guided))
+    draw_scale(state, stream, k)  # splits and merges integrate it out
+    for _ in range(sweep.births):
+        k = birth_or_death(state, stream, k)
+    done = 0
+    while done < repeats[k]:  # only the first pass can change k
+        draw_allocations(state, stream, k)
+        if not done and happens(stream, sweep.collapsed):
+            draw_hidden(state, stream, k)
+            for _ in range(sweep.gatherings):
+                k = gather_or_dissolve(state, stream, k, transfer)
+            reallocate(state, stream, k)
+        update_components(state, stream, k)
+        done += 1
+    if state.current[NU] < np.inf:
+        move_nu(state, stream, k)
+    return k
+
+
+@routine
+def _record(state: State, stream: Stream, k: int, slots: Ints, draws: Draws, draw: int) -> None:
     """Put the components in slots at random, and draw the spare slots from their prior."""
     draws.nu[draw], draws.log_likelihood[draw] = state.current[NU], state.current[LOG_LIKELIHOOD]
     for place in range(len(slots)):
@@ -223,7 +236,7 @@ def _record(
             copy(state.matrices[c, ROOT], root)
         else:
             draws.masses[draw, slot] = gamma(stream, CONCENTRATION)
-            inverse_wishart(stream, state.degrees, scale_root, state.work, root)
+            inverse_wishart(stream, state.degrees, state.scale_root, state.work, root)
         for axis in range(len(mean)):
             mean[axis] = (
                 state.means[c, axis] if place < k else state.by_size[SIGMA, k] * normal(stream)

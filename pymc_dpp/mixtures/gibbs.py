@@ -27,7 +27,6 @@ from pymc_dpp.mixtures.state import (
     ROOT,
     SCATTER,
     WHITENER,
-    Allocations,
     State,
     accepts_means,
     log_excesses,
@@ -38,7 +37,7 @@ from pymc_dpp.mixtures.state import (
 
 
 @inner
-def draw_scale(state: State, stream: Stream, k: int, scale_root: Floats) -> None:
+def draw_scale(state: State, stream: Stream, k: int) -> None:
     """The Cholesky factor of the excesses' common scale Ψ, from its Wishart law given them."""
     work = state.work
     if not log_excesses(state, k, k, 0) < np.inf:  # singular to rounding, so Ψ stays
@@ -48,36 +47,40 @@ def draw_scale(state: State, stream: Stream, k: int, scale_root: Floats) -> None
     multiply(work[1], work[0], work[2])
     multiply(work[2].T, work[2], work[0])
     if factor(work[0], work[1]):
-        copy(work[1], scale_root)
+        copy(work[1], state.scale_root)
 
 
 @inner
-def draw_allocations(state: State, stream: Stream, k: int, rows: Allocations) -> None:
-    """A Student-t row is Normal given a Gamma weight on its precision, which is drawn too."""
-    nu, residual, whitened = state.current[NU], state.vectors[0], state.vectors[1]
+def draw_allocations(state: State, stream: Stream, k: int) -> None:
+    """And the weights of Student-t rows."""
+    shares, cells, allocations = state.shares, state.order[:k], state.allocations
     for row in range(state.n):
-        c = rows.cells[row] = allocate(stream, state.shares, state.order[:k], row)
-        rows.weights[row] = 1.0
-        if nu < np.inf:
-            for axis in range(len(residual)):
-                residual[axis] = state.columns[axis, row] - state.means[c, axis]
-            apply(state.matrices[c, WHITENER], residual, whitened)
-            square = dot(whitened, whitened)
-            rows.weights[row] = 2 * gamma(stream, (nu + len(residual)) / 2) / (nu + square)
+        allocations[row] = allocate(stream, shares, cells, row)
+    if state.current[NU] < np.inf:
+        _draw_row_weights(state, stream)
+
+
+@on_demand
+def _draw_row_weights(state: State, stream: Stream) -> None:
+    nu, residual, whitened = state.current[NU], state.vectors[0], state.vectors[1]
+    for row, c in enumerate(state.allocations):
+        for axis in range(len(residual)):
+            residual[axis] = state.columns[axis, row] - state.means[c, axis]
+        apply(state.matrices[c, WHITENER], residual, whitened)
+        square = dot(whitened, whitened)
+        state.row_weights[row] = 2 * gamma(stream, (nu + len(residual)) / 2) / (nu + square)
 
 
 @routine
-def update_components(
-    state: State, stream: Stream, k: int, scale_root: Floats, rows: Allocations
-) -> None:
+def update_components(state: State, stream: Stream, k: int) -> None:
     """Draw each excess, mean and mass, given the allocations."""
     for place in range(1, k):  # a scan must not know which components are the newest
         swap(state.order, place, below(stream, place + 1))
-    _tally(state, k, rows)
+    _tally(state, k)
     total = 0.0
     for c in state.order[:k]:
-        _draw_excess(state, stream, c, scale_root)
-        _move_mean(state, stream, k, c, rows.sums[c])
+        _draw_excess(state, stream, c)
+        _move_mean(state, stream, k, c)
         state.masses[c] = gamma(stream, CONCENTRATION + state.numbers[0, c])
         total += state.masses[c]
     # The data bear on the masses' ratios only, so their sum keeps its prior.
@@ -88,22 +91,29 @@ def update_components(
 
 
 @inner
-def _tally(state: State, k: int, rows: Allocations) -> None:
+def _tally(state: State, k: int) -> None:
     """Each cell's count, total weight, and weighted sum and scatter about its mean."""
-    residual, matrices = state.vectors[0], state.matrices
+    counts, totals, sums, matrices = state.numbers[0], state.numbers[1], state.sums, state.matrices
+    columns, means, residual = state.columns, state.means, state.vectors[0]
     for c in state.order[:k]:
-        state.numbers[0, c] = state.numbers[1, c] = 0.0
+        counts[c] = totals[c] = 0.0
         set_identity(0.0, matrices[c, SCATTER])
         for axis in range(len(residual)):
-            rows.sums[c, axis] = 0.0
+            sums[c, axis] = 0.0
+    allocations, weights = state.allocations, state.row_weights
     for row in range(state.n):
-        c, weight = rows.cells[row], rows.weights[row]
-        state.numbers[0, c] += 1
-        state.numbers[1, c] += weight
+        c, weight = np.uint64(allocations[row]), weights[row]
+        counts[c] += 1
+        totals[c] += weight
+        if len(residual) == 1:  # starting the loops below would cost more than their work
+            own = columns[0, row] - means[c, 0]
+            sums[c, 0] += weight * own
+            matrices[c, SCATTER, 0, 0] += weight * own * own
+            continue
         for i in range(len(residual)):
-            residual[i] = state.columns[i, row] - state.means[c, i]
+            residual[i] = columns[i, row] - means[c, i]
             term = weight * residual[i]
-            rows.sums[c, i] += term
+            sums[c, i] += term
             for j in range(i + 1):
                 matrices[c, SCATTER, i, j] += term * residual[j]
 
@@ -124,7 +134,7 @@ def hidden_law(state: State, c: int, gain: Floats, noise: Floats) -> None:
 
 
 @inner
-def _draw_excess(state: State, stream: Stream, c: int, scale_root: Floats) -> None:
+def _draw_excess(state: State, stream: Stream, c: int) -> None:
     """By way of the hidden rows' scatter, in a time that does not grow with their number.
 
     Its law is the same for any rows with the same scatter. So the columns of a Cholesky factor
@@ -149,34 +159,32 @@ def _draw_excess(state: State, stream: Stream, c: int, scale_root: Floats) -> No
     multiply(noise, work[0].T, hidden)
     multiply(hidden, hidden.T, work[0])
     blend(1.0, scatter, 1.0, work[0], scatter)
-    draw_from_scatter(state, stream, c, scatter, scale_root)
+    draw_from_scatter(state, stream, c, scatter)
 
 
 @routine
-def draw_from_scatter(
-    state: State, stream: Stream, c: int, scatter: Floats, scale_root: Floats
-) -> None:
+def draw_from_scatter(state: State, stream: Stream, c: int, scatter: Floats) -> None:
     """Given its hidden rows, an excess is inverse Wishart. One that is singular is refused."""
     matrices, work = state.matrices[c], state.work
-    multiply(scale_root, scale_root.T, work[0])
+    multiply(state.scale_root, state.scale_root.T, work[0])
     blend(1.0, scatter, 1.0, work[0], work[0])
     if factor(work[0], work[2]):
         copy(matrices[ROOT], work[3])
         inverse_wishart(stream, state.degrees + state.numbers[0, c], work[2], work, matrices[ROOT])
-        if not prepare(matrices, state.floor, work):
+        if not prepare(state, c):
             copy(work[3], matrices[ROOT])
-            prepare(matrices, state.floor, work)
+            prepare(state, c)
 
 
 @inner
-def _move_mean(state: State, stream: Stream, k: int, c: int, residuals: Floats) -> None:
+def _move_mean(state: State, stream: Stream, k: int, c: int) -> None:
     """Propose from the posterior that an independent Normal prior of the same spread would give.
 
     The likelihood then cancels, and the ratio is that of the true prior to the Normal one.
     """
     mean, whitener, work = state.means[c], state.matrices[c, WHITENER], state.work
     pull, whitened, weight = state.vectors[0], state.vectors[1], state.numbers[1, c]
-    precision = SPREAD**-2.0
+    precision, residuals = SPREAD**-2.0, state.sums[c]
     multiply(whitener.T, whitener, work[0])
     apply(work[0], residuals, pull)
     set_identity(precision, work[1])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ TYPICAL_VARIANCE = 0.5
 _LEAST_WIDTH, _LEAST_WIDTH_WITH_TIES = 1e-3, 0.02
 """Of a component, in standard units."""
 _FAR, _TOO_FAR = 3.0, 1e5
+SIGMA, LENGTHSCALE, MEANS_CONSTANT, EXCESS_CONSTANT = range(4)
+"""The rows of `Prior.by_size`."""
 
 
 class Units(NamedTuple):
@@ -127,7 +130,16 @@ class Prior:
     def scale_rate(self) -> float:
         return self.scale_degrees / (self.degrees * TYPICAL_VARIANCE)
 
-    def means_constant(self, k: int) -> float:
+    @cached_property
+    def by_size(self) -> Floats:
+        """For compiled code. A last column of -∞ rules out one component more than the slots."""
+        table = np.full((4, self.n_slots + 2), -np.inf)
+        for k in range(self.n_slots + 1):
+            constants = self._means_constant(k), self.excess_constant(k)
+            table[:, k] = self.sigmas[k], self.lengthscales[k], *constants
+        return table
+
+    def _means_constant(self, k: int) -> float:
         """The log of P(k), times the constant in the density of k unordered means."""
         if not self.sizes[k]:
             return -np.inf

@@ -20,7 +20,7 @@ from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import inner, routine
 from pymc_dpp._compiled.stream import Stream, below, choose, happens, normal, uniform
 from pymc_dpp.linalg.vectors import dot
-from pymc_dpp.mixtures.guide import Sample, find_two
+from pymc_dpp.mixtures.guide import find_two
 from pymc_dpp.mixtures.matrices import (
     add_outer,
     apply,
@@ -36,10 +36,9 @@ from pymc_dpp.mixtures.matrices import (
     multiply,
     set_identity,
 )
-from pymc_dpp.mixtures.prior import CONCENTRATION
+from pymc_dpp.mixtures.prior import CONCENTRATION, MEANS_CONSTANT
 from pymc_dpp.mixtures.state import (
     EXCESS,
-    MEANS_CONSTANT,
     PRECISION,
     ROOT,
     State,
@@ -69,7 +68,7 @@ class Aim(NamedTuple):
 
 
 @routine
-def split_or_merge(state: State, stream: Stream, k: int, guided: bool, sample: Sample) -> int:
+def split_or_merge(state: State, stream: Stream, k: int, guided: bool) -> int:
     """Propose a merge with the `_merge_chance`, or else a split, and return the new k.
 
     A split picks one of k components, mostly by weight. A merge picks an ordered pair by its
@@ -99,7 +98,7 @@ def split_or_merge(state: State, stream: Stream, k: int, guided: bool, sample: S
         if not _merge(state, whole, first, second):
             return k
     gain = 0.0 if is_split else log_gain(state, kept, k, added)
-    if guided and not find_two(state, stream, whole, sample):
+    if guided and not find_two(state, stream, whole):
         return k
     aim = _guided_aim(state, whole) if guided else _blind_aim(state, stream)
     if is_split:
@@ -201,13 +200,13 @@ def _describe_pair(state: State, first: int, second: int, contrast: Floats) -> f
 
 @inner
 def _merge(state: State, whole: int, first: int, second: int) -> bool:
-    excess, delta, matrices = state.work[0], state.vectors[0], state.matrices[whole]
+    excess, delta = state.work[0], state.vectors[0]
     p = _pool(state, first, second, excess)
     add_outer(p * (1 - p), delta, excess)
     state.masses[whole] = state.masses[first] + state.masses[second]
     for axis in range(len(delta)):
         state.means[whole, axis] = state.means[first, axis] + (1 - p) * delta[axis]
-    return factor(excess, matrices[ROOT]) and prepare(matrices, state.floor, state.work)
+    return factor(excess, state.matrices[whole, ROOT]) and prepare(state, whole)
 
 
 @inner
@@ -253,7 +252,7 @@ def _split(state: State, stream: Stream, aim: Aim, whole: int, first: int, secon
     regular &= factor(work[0], state.matrices[second, ROOT])
     regular &= factor(work[1], state.matrices[first, ROOT])
     for c in (first, second):
-        regular &= prepare(state.matrices[c], state.floor, work)
+        regular &= prepare(state, c)
     return regular
 
 
@@ -264,10 +263,10 @@ def _log_split_ratio(state: State, aim: Aim, whole: int, first: int, second: int
     contrast, root, miss = work[3], state.matrices[whole, ROOT], state.vectors[1]
     p = _describe_pair(state, first, second, contrast)
     log_p, log_q, log_mass = np.log(p), np.log(1 - p), np.log(state.masses[whole])
-    log_whole, log_pooled = log_det(root), log_det(work[2])
+    log_whole, log_pooled = state.log_roots[whole], log_det(work[2])
     result = (CONCENTRATION - 1) * (log_mass + log_p + log_q) - math.lgamma(CONCENTRATION)
     result += log_mass + log_whole - d / 2 * (log_p + log_q) - (d + 2) * (log_whole - log_pooled)
-    result += (d + 1) * (2 * log_det(state.matrices[second, ROOT]) - log_pooled)
+    result += (d + 1) * (2 * state.log_roots[second] - log_pooled)
 
     if aim.first_rows:
         result -= aim.first_rows * log_p + aim.second_rows * log_q

@@ -10,20 +10,20 @@ replaces the others by those that it has *added* in the cells after the k.
 from typing import NamedTuple
 
 import numpy as np
+from numba import objmode
 
 from pymc_dpp._compiled import lanes
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.jit import compiled, inner, routine
 from pymc_dpp._compiled.stream import Stream, uniform
 from pymc_dpp.mixtures.matrices import blend, copy, factor, invert, log_det, multiply, set_identity
+from pymc_dpp.mixtures.prior import EXCESS_CONSTANT, LENGTHSCALE, MEANS_CONSTANT, SIGMA
 from pymc_dpp.mixtures.rows import log_densities, to_shares
 from pymc_dpp.points.determinants.gaussian_gram import log_gaussian_gram
 
 ROOT, EXCESS, PRECISION, WHITENER, SCATTER = range(5)
 """A cell's matrices: the excess's Cholesky factor, itself, its inverse; the whitener of the whole
 covariance; and the scatter of the cell's rows."""
-SIGMA, LENGTHSCALE, MEANS_CONSTANT, EXCESS_CONSTANT = range(4)
-"""The rows of `by_size`."""
 NU, LOG_LIKELIHOOD, LOG_MEANS, POWER = range(4)
 """The entries of `current`. POWER is the power on the likelihood in a change: 1, but in tuning."""
 
@@ -35,42 +35,55 @@ _MOST_LOG_RATIO = 690.0
 
 
 class State(NamedTuple):
+    """The moves get it `by_reference`."""
+
+    # The data
     n: int
     columns: Floats
-    shares: Floats
-    """Each cell's probability for each row. The guide's two cells lend theirs to births."""
-    log_totals: Floats
-    """Each row's density, with masses for weights."""
     present: Floats
     """1 for a row, and 0 for the padding."""
-    order: Ints
-    masses: Floats
-    means: Floats
-    matrices: Floats
-    current: Floats
+    # The prior
     by_size: Floats
     floor: Floats
     degrees: float
     scale_degrees: float
     scale_rate: float
-    work: Floats
-    """Matrices to write over. The first two belong to the routine that is called last."""
-    vectors: Floats
-    """The same for vectors, with a row for each cell."""
-    numbers: Floats
-    """The same for four numbers a cell."""
-    gram: Floats
-    """The same for the kernel between the means."""
-
-
-class Allocations(NamedTuple):
-    cells: Ints
-    weights: Floats
-    hidden: Floats
-    sums: Floats
-    """Of each cell's weighted residuals."""
     heights: Floats
     """The log of the constant in a component's prediction of a row, by its number of rows."""
+    # The components
+    order: Ints
+    masses: Floats
+    means: Floats
+    matrices: Floats
+    log_roots: Floats
+    """The log-determinant of each cell's ROOT."""
+    scale_root: Floats
+    """The Cholesky factor of the excesses' common scale Ψ."""
+    current: Floats
+    shares: Floats
+    """Each cell's probability for each row. The guide's two cells lend theirs to births."""
+    log_totals: Floats
+    """Each row's density, with masses for weights."""
+    # What the Gibbs update draws on its way
+    allocations: Ints
+    """Each row's cell."""
+    row_weights: Floats
+    """A Student-t row is Normal given this Gamma multiple of its precision."""
+    hidden: Floats
+    """The rows without their noise at the floor."""
+    sums: Floats
+    """Of each cell's weighted residuals."""
+    # Room to write over
+    work: Floats
+    """Matrices. The first two belong to the routine that is called last."""
+    vectors: Floats
+    """One for each cell."""
+    numbers: Floats
+    """Four for each cell."""
+    gram: Floats
+    """For the kernel between the means."""
+    sample: Floats
+    """For the columns of the guide's rows, and then their densities."""
 
 
 @inner
@@ -85,8 +98,10 @@ def cell_in(order: Ints, place: int, kept: int, k: int) -> int:
 
 
 @routine
-def prepare(matrices: Floats, floor: Floats, work: Floats) -> bool:
+def prepare(state: State, c: int) -> bool:
     """Derive a cell's matrices from its root. False if they are singular to rounding."""
+    matrices, floor, work = state.matrices[c], state.floor, state.work
+    state.log_roots[c] = log_det(matrices[ROOT])
     multiply(matrices[ROOT], matrices[ROOT].T, matrices[EXCESS])
     invert(matrices[ROOT], work[0])
     multiply(work[0].T, work[0], matrices[PRECISION])
@@ -152,7 +167,10 @@ def log_gain(state: State, kept: int, k: int, added: int) -> float:
 
 @compiled
 def _log_repulsion_exactly(points: Floats) -> float:
-    return log_gaussian_gram(points)[0]
+    """By way of Python, where its decimal numbers are anyway."""
+    with objmode(value="float64"):
+        value = log_gaussian_gram(points)[0]
+    return value
 
 
 @inner
@@ -212,9 +230,9 @@ def log_excesses(state: State, kept: int, k: int, added: int) -> float:
     size, rate, roots = kept + added, state.work[0], 0.0
     set_identity(state.scale_rate, rate)
     for place in range(size):
-        matrices = state.matrices[cell_in(state.order, place, kept, k)]
-        blend(1.0, rate, 1.0, matrices[PRECISION], rate)
-        roots += log_det(matrices[ROOT])
+        c = cell_in(state.order, place, kept, k)
+        blend(1.0, rate, 1.0, state.matrices[c, PRECISION], rate)
+        roots += state.log_roots[c]
     if not factor(rate, state.work[1]):
         return np.nan
     return (

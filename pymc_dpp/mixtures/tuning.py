@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from pymc_dpp._compiled.arrays import Floats, Ints
+from pymc_dpp.linalg.autocorrelation import autocorrelation_times
 from pymc_dpp.mixtures.chain import Chain, Draws, Sweep
 from pymc_dpp.mixtures.prior import CONCENTRATION, Prior, Units
 from pymc_dpp.mixtures.rows import as_columns, weigh_rows
@@ -37,12 +38,13 @@ class Tuner:
     trial_sweeps: int = 0
     repeats: Ints | int = 1
     """Of the Gibbs update in a sweep, by the number of components."""
-    series: list[Floats] = field(default_factory=list)
+    series: Floats = field(default_factory=lambda: np.empty((2, 0)))
+    """The number of components and the log-likelihood, in the second half of tuning."""
 
     def run(self, rng: np.random.Generator, chain: Chain, start: Draws) -> Draws:
         """Some draws, all from one stage."""
         cost, sweep = chain.cost(int(start.active[-1].sum())), chain.sweep
-        if not self.series:
+        if not self.series.size:
             self.trial_sweeps = int(np.clip(_WORK_IN_TUNING // cost, 1, _MOST_IN_TUNING))
         if self.done >= self.tune and self.sweeps is None:
             # Beyond the plane, extra components come too seldom for tuning to time them. They
@@ -65,7 +67,7 @@ class Tuner:
                 start, self.has_searched = _best_start(rng, chain, start), True
         draws = chain.run(rng, start, count, sweeps, sweep, self.repeats)
         if self.tune <= 2 * self.done < 2 * self.tune:
-            self.series.append(np.array([draws.active.sum(axis=1), draws.log_likelihood]))
+            self.series = np.hstack([self.series, [draws.active.sum(axis=1), draws.log_likelihood]])
         self.done += count
         return draws
 
@@ -75,7 +77,7 @@ class Tuner:
         An extra component that has taken rows from two neighbours can neither merge nor die until
         Gibbs updates have handed them back. A few such long visits would make most of the error.
         """
-        sizes = np.hstack([np.empty((2, 0)), *self.series])[0].astype(int)
+        sizes = self.series[0].astype(int)
         if len(sizes) < _LEAST_DRAWS:
             return 1
         visits = np.bincount(sizes, minlength=len(chain.law.sizes)).clip(1)
@@ -83,17 +85,12 @@ class Tuner:
         return np.minimum(_REPEATED * len(sizes) / visits, most).astype(np.int64).clip(1)
 
     def _needed(self) -> int:
-        """Sweeps for about one effective draw in two, by Geyer's initial monotone sequence."""
-        series, time = np.hstack([np.empty((2, 0)), *self.series]), 1.0
-        if (length := series.shape[1]) < _LEAST_DRAWS:
+        """Sweeps for about one effective draw in two."""
+        if self.series.shape[1] < _LEAST_DRAWS:
             return self.trial_sweeps
-        for values in series - series.mean(axis=1, keepdims=True):
-            powers = np.abs(np.fft.rfft(values, 2 * length)) ** 2
-            covariances = np.fft.irfft(powers)[: length - length % 2] / length
-            pairs = np.minimum.accumulate(covariances.reshape(-1, 2).sum(axis=1)).clip(0)
-            # A number that seldom changes needs fewer effective draws for the same error.
-            time = max(time, (2 * pairs.sum() - covariances[0]) / max(covariances[0], 0.1))
-        return math.ceil(self.trial_sweeps * time / 2)
+        # A number that seldom changes needs fewer effective draws for the same error.
+        times = autocorrelation_times(self.series) * (self.series.var(axis=1) / 0.1).clip(max=1.0)
+        return math.ceil(self.trial_sweeps * times.max(initial=1.0) / 2)
 
 
 def _exploring(chain: Chain, stage: int) -> Sweep:

@@ -29,7 +29,7 @@ def prior_draws(prior, k, count, rng, concentration):
 
 def log_components(rows, means, covariances, nu):
     """By (draw, component, row). `nu` is a number for each draw, or None for Normals."""
-    d, residuals = rows.shape[1], rows - means[..., None, :]
+    d, residuals = rows.shape[-1], rows - means[..., None, :]
     squares = (residuals @ np.linalg.inv(covariances) * residuals).sum(axis=-1)
     height = -np.linalg.slogdet(2 * np.pi * covariances)[1][..., None] / 2
     if nu is None:

@@ -1,8 +1,10 @@
 """The compiled chain, without PyMC. Each kind of move is tested alone."""
 
+from functools import cache
+
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn.datasets import load_wine
 
 from benchmarks.mixture_designs import Design
@@ -116,28 +118,40 @@ def test_with_more_rows_it_also_rejects_a_wrong_power_on_the_likelihood(move):
     assert largest_drift(sweep._replace(power=0.3), 1, False, n=60, runs=3000) > 4
 
 
+@cache
+def simulated(d, heavy, n, runs):
+    """Tables of rows, the draws of the prior that made them, and which tables look lumpy."""
+    prior, rng = law(d, [0, 1, 1, 1], floor=0.15), np.random.default_rng(1)
+    tables, firsts = zip(*simulate(prior, n, heavy, runs, rng, CONCENTRATION), strict=True)
+    is_lumpy = stats.shapiro(np.array(tables)[..., 0], axis=1).pvalue < 0.05
+    return np.array(tables), [Draws(*first) for first in firsts], is_lumpy
+
+
 def largest_drift(sweep, d, heavy, error=1.0, n=12, runs=900):
     """In standard errors."""
-    prior, rng = law(d, [0, 1, 1, 1], floor=0.15), np.random.default_rng(1)
-    used, changes = law(d, [0, 1, error, error**2], floor=0.15), []
-    for rows, first in simulate(prior, n, heavy, runs, rng, CONCENTRATION):
-        last = Chain(used, rows).run(rng, Draws(*first), 1, 12, sweep)
-        change = np.subtract(*(summaries(prior, rows, Draws(*x)) for x in (last, first)))
-        # A number that heeds the rows too little is right on average, but not for each table.
-        is_lumpy = stats.shapiro(rows[:, 0]).pvalue < 0.05
-        changes.append([*change, is_lumpy * change[0], (1 - is_lumpy) * change[0]])
-    assert np.std(changes, axis=0)[0] > 0.15  # the number of components does move
-    return np.max(np.abs(np.mean(changes, axis=0)) / stats.sem(changes).clip(1e-12))
+    tables, firsts, is_lumpy = simulated(d, heavy, n, runs)
+    used, rng = law(d, [0, 1, error, error**2], floor=0.15), np.random.default_rng(2)
+    pairs = zip(tables, firsts, strict=True)
+    lasts = [Chain(used, rows).run(rng, first, 1, 12, sweep) for rows, first in pairs]
+    changes = summaries(used, tables, lasts) - summaries(used, tables, firsts)
+    assert changes[0].std() > 0.15  # the number of components does move
+    # A number that heeds the rows too little is right on average, but not for each table.
+    changes = np.vstack([changes, is_lumpy * changes[0], ~is_lumpy * changes[0]])
+    return np.max(np.abs(changes.mean(axis=1)) / stats.sem(changes, axis=1).clip(1e-12))
 
 
-def summaries(prior, rows, draw):
-    used, nu = draw.active[0] == 1, draw.nu if draw.nu[0] < np.inf else None
-    masses, means, roots = (part[0, used] for part in draw[1:4])
-    covariances, weights = roots @ roots.mT + np.diag(prior.units.floor), masses / masses.sum()
-    logs = log_components(rows, means[None], covariances[None], nu)[0]
-    fit = np.logaddexp.reduce(logs + np.log(weights)[:, None]).sum()
-    width = np.log(roots.diagonal(axis1=1, axis2=2)).mean()
-    return used.sum(), fit, width, (means**2).mean(), weights.min(), masses.sum(), 1 / draw.nu[0]
+def summaries(prior, tables, draws):
+    """By (summary, table)."""
+    active, masses, means, roots, nu, _ = map(np.concatenate, zip(*draws, strict=True))
+    used, covariances = active == 1, roots @ roots.mT + np.diag(prior.units.floor)
+    total = masses.sum(axis=1, where=used)
+    weights = masses * used / total[:, None]
+    logs = log_components(tables[:, None], means, covariances, nu if nu[0] < np.inf else None)
+    fit = special.logsumexp(logs, axis=1, b=weights[..., None]).sum(axis=1)
+    diagonals = np.where(used[..., None], roots.diagonal(axis1=2, axis2=3), 1)
+    width, square = (x.mean(axis=2).mean(axis=1, where=used) for x in (np.log(diagonals), means**2))
+    least = weights.min(axis=1, where=used, initial=1)
+    return np.array([used.sum(axis=1), fit, width, square, least, total, 1 / nu])
 
 
 @pytest.mark.parametrize(
