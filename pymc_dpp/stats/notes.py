@@ -11,7 +11,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from pymc_dpp._compiled.arrays import Floats, Numbers
-from pymc_dpp.distributions.points.latent import is_pattern
+from pymc_dpp.distributions.points.slots import is_pattern
 from pymc_dpp.distributions.selection.dependants import hangs_on, is_subset, present_members
 from pymc_dpp.distributions.selection.heredity import rules_on
 from pymc_dpp.distributions.selection.inclusion import InclusionRV

@@ -4,7 +4,7 @@ from typing import Any
 
 from pymc.step_methods.compound import CompoundStep, flatten_steps
 
-from pymc_dpp.distributions.points.latent import refuse_patterns
+from pymc_dpp.distributions.points.slots import refuse_patterns
 from pymc_dpp.distributions.selection.dependants import dependants_in, hangs_on, is_subset
 from pymc_dpp.ops.logp import up_to_a_constant
 from pymc_dpp.steps.base import BlockStep

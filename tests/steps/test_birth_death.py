@@ -14,6 +14,7 @@ from scipy import special, stats
 
 import pymc_dpp as dpp
 from benchmarks.slots import numbers, on_slots, ranks, standardised
+from pymc_dpp.points.mcmc.slots import MATCHED
 from tests.cases import FULL, sized
 from tests.oracles import assert_chain_matches, assert_mean_matches, sample
 from tests.steps.test_latent_pattern import sensed
@@ -83,6 +84,7 @@ def fitted():
     return sample(2500, model=model, step=step)
 
 
+@cache
 def by_partitions():
     """P(k | Y), from every allocation of the rows, with the means and widths on grids."""
     grid, (nodes, masses) = np.linspace(-7, 7, 141), special.roots_hermitenorm(60)
@@ -121,6 +123,19 @@ def test_a_mixture_matches_the_sum_over_partitions():
     assert_number_matches(active, exact, least_ess=1500)
     with pytest.raises(AssertionError):
         assert_number_matches(active, exact + np.array([0, 0.04, 0, -0.04]))
+
+
+def test_splits_that_keep_the_variance_match_it_alone():
+    """The variables on the slots are the means, the weights and the widths, in that order."""
+    model, step = mixture()
+    step.setup_chain(np.random.default_rng(0), 0, 3000)
+    point = step.step(model.initial_point(0))[0]
+    tuner, splits = step._blocks[0].get_state().tuner, np.zeros((4, 3))
+    splits[1, MATCHED] = 1
+    shares = np.array([0, 0.6, 0.4, 0])
+    tuner.proposals = tuner.proposals._replace(shares=shares, splits=splits.ravel())
+    active = [(point := step.step(point)[0])["active"] for _ in range(2000)]
+    assert_number_matches(np.array([active]), by_partitions(), least_ess=700)
 
 
 def test_a_bare_call_needs_no_other_step_and_passes_its_checks(caplog):

@@ -19,7 +19,7 @@ from pytensor.graph.replace import graph_replace
 from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.distributions.options import is_minibatch, observed_values
-from pymc_dpp.distributions.points.latent import add_active
+from pymc_dpp.distributions.points.slots import add_active
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_length
 from pymc_dpp.ops.spatial import SpatialRV, log_density
 from pymc_dpp.ops.trend import UNCOMPILED, Trend

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
 from pymc_dpp._compiled.arrays import Ints
-from pymc_dpp.distributions.points.latent import refuse_patterns
+from pymc_dpp.distributions.points.slots import refuse_patterns
 from pymc_dpp.distributions.selection.checks import check_model
 from pymc_dpp.distributions.selection.dependants import (
     CoefficientsRV,

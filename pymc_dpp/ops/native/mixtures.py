@@ -1,5 +1,6 @@
 """A mixture's sum over components, without those of weight 0, and on vector lanes."""
 
+from functools import cache
 from typing import Any
 
 import numba
@@ -19,6 +20,7 @@ from pytensor.tensor.special import LogSumExp
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp._compiled.lanes import WIDTH, exp, load, log, padded, spread, store, where_above
+from pymc_dpp.ops.numba_internals import at_address
 from pymc_dpp.ops.pytensor_internals import install_numba_forms, register_numba
 
 _LOWEST = -1e300
@@ -69,11 +71,13 @@ class LogSums(Op):
 
 @register_numba(LogSums)
 def _numba_form(op: LogSums, node: Apply, **kwargs: Any) -> tuple[Any, str]:
-    @numba.njit
-    def log_sums(terms: Floats) -> Floats:
-        return _log_sums(np.ascontiguousarray(terms))
+    call, symbol = at_address(_log_sums, (numba.types.Array(numba.float64, 2, "C"),))
 
-    return log_sums, f"{vars(_log_sums)['digest']}"
+    @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    def log_sums(terms: Floats) -> Floats:
+        return call((np.ascontiguousarray(terms),))
+
+    return log_sums, symbol
 
 
 def _addends(term: Any) -> list[Any]:
@@ -83,51 +87,43 @@ def _addends(term: Any) -> list[Any]:
     return [term]
 
 
-class _Gather:
-    """Rebuilds an array from some entries of one axis of its inputs, with that axis first."""
-
-    def __init__(self, kept: Any) -> None:
-        self._kept, self._done = kept, dict[tuple[Any, int], Any]()
-        self.checks: list[Apply] = []
-        """They are left out, since each would part the loops around it."""
-
-    def __call__(self, x: Any, axis: int) -> Any:
-        if (x, axis) not in self._done:
-            self._done[x, axis] = self._build(x, axis)
-        return self._done[x, axis]
-
-    def _build(self, x: Any, axis: int) -> Any:
-        op, order = x.owner and x.owner.op, [axis, *(k for k in range(x.ndim) if k != axis)]
-        if x.type.broadcastable[axis]:
-            return x.dimshuffle(order)
-        if isinstance(op, CheckParameterValue):
-            self.checks.append(x.owner)
-            return self(x.owner.inputs[0], axis)
-        if isinstance(op, Elemwise) and len(x.owner.outputs) == 1:
-            return op(*(self(part, axis) for part in x.owner.inputs))
-        if isinstance(op, DimShuffle):
-            source = op.new_order[axis]
-            places = [source, *(k for k in range(op.input_ndim) if k != source)]
-            moved = [op.new_order[k] for k in order]
-            inner = self(x.owner.inputs[0], source)
-            return inner.dimshuffle([k if k == "x" else places.index(k) for k in moved])
-        if isinstance(op, Sum) and op.axis and min(op.axis) > axis:  # over a point's coordinates
-            return self(x.owner.inputs[0], axis).sum(op.axis)
-        return x.dimshuffle(order)[self._kept]
-
-
 @node_rewriter([LogSumExp])
 def _without_zeros(fgraph: Any, node: Apply) -> list[Any] | None:
     [terms] = node.inputs
     if (terms.ndim, terms.dtype, len(node.op.axis)) != (2, "float64", 1):
         return None
-    axis = node.op.axis[0] % 2
-    alike = [x for x in _addends(terms) if x.type.broadcastable == (axis == 1, axis == 0)]
-    if not alike:
+    summed = node.op.axis[0] % 2
+    log_weights = [x for x in _addends(terms) if x.type.broadcastable == (summed == 1, summed == 0)]
+    if not log_weights:
         return None
-    gather = _Gather(pt.flatnonzero(pt.neq(pt.add(0.0, *alike).squeeze(1 - axis), -np.inf)))
-    result = LogSums()(gather(terms, axis))
-    for check in gather.checks:
+    kept = pt.flatnonzero(pt.neq(pt.add(0.0, *log_weights).squeeze(1 - summed), -np.inf))
+    checks: list[Apply] = []  # they go last, since each would part the loops around it
+
+    @cache
+    def gather(x: Any, axis: int) -> Any:
+        """The kept entries of that axis, which comes first, computed from those of the inputs."""
+        op, order = x.owner and x.owner.op, [axis, *(k for k in range(x.ndim) if k != axis)]
+        if x.type.broadcastable[axis]:
+            return x.dimshuffle(order)
+        if x in log_weights:  # they are computed in full anyway
+            return x.dimshuffle(order)[kept]
+        if isinstance(op, CheckParameterValue):
+            checks.append(x.owner)
+            return gather(x.owner.inputs[0], axis)
+        if isinstance(op, Elemwise) and len(x.owner.outputs) == 1:
+            return op(*(gather(part, axis) for part in x.owner.inputs))
+        if isinstance(op, DimShuffle):
+            source = op.new_order[axis]
+            places = [source, *(k for k in range(op.input_ndim) if k != source)]
+            moved = [op.new_order[k] for k in order]
+            inner = gather(x.owner.inputs[0], source)
+            return inner.dimshuffle([k if k == "x" else places.index(k) for k in moved])
+        if isinstance(op, Sum) and op.axis and min(op.axis) > axis:  # over a point's coordinates
+            return gather(x.owner.inputs[0], axis).sum(op.axis)
+        return x.dimshuffle(order)[kept]
+
+    result = LogSums()(gather(terms, summed))
+    for check in checks:
         result = check.op(result, *check.inputs[1:])
     return [node.outputs[0].type.filter_variable(result)]
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from pymc_dpp._compiled.arrays import Floats, Ints
-from pymc_dpp.points.mcmc.slots import Kernels, Layout, Log, Proposals
+from pymc_dpp.linalg.autocorrelation import autocorrelation_times
+from pymc_dpp.points.mcmc.slots import MATCHED, SHRUNK, Kernels, Layout, Log, Proposals
 
 _WINDOW_ENDS = (0.03, 0.08, 0.16, 0.3, 0.55, 1.0)
 _LEAST_WINDOW = 20
@@ -13,6 +14,8 @@ _LEAST_WORK, _MOST_WORK = 1e6, 2e7
 _FIRST_SWEEPS, _SURE_SWEEPS = 8, 3
 _THRIFT = 2.5
 """Tuning makes so many times fewer moves a draw."""
+_MOVES_TO_SEARCH = 16_000
+"""The fewest in all of tuning, however short: births find a missing point only by chance."""
 _AIM = 2.0
 """Draws for each effective one."""
 _SHARES = np.array([0.25, 0.3, 0.44, 0.01])
@@ -44,8 +47,8 @@ class SlotTuner:
         self._middle, self._scales = middle, scales
         # One broad kernel covers a window badly, above all a polygon.
         self._anywhere = from_prior[: _KEPT if layout.box.size else 0]
-        self._splits = np.ones((layout.variables.max() + 2, 2))
-        self._splits[:, 1] = layout.logged.any()
+        self._splits = np.ones((layout.variables.max() + 2, 3))
+        self._splits[:, [SHRUNK, MATCHED]] = layout.logged.any()
         self.proposals = Proposals(
             shares=_SHARES,
             births=_kernels(middle, scales, [self._anywhere]),
@@ -56,11 +59,14 @@ class SlotTuner:
             strides=np.append(scales.repeat(3) / 3, np.full(n_others, 0.3)),
         )
         self._share_out(size)
-        self.moves = moves or self._affordable(_FIRST_SWEEPS * self._sweep)
+        self._search = _MOVES_TO_SEARCH / tune if tune else 0.0
+        self.moves = moves or self._affordable(max(_FIRST_SWEEPS * self._sweep, self._search))
         self._begin_window()
 
     def _begin_window(self) -> None:
-        shape, self._series, self._rows = (_KEPT + 1, len(self.layout.logged)), [], []  # type: ignore[var-annotated]
+        self._series: list[Floats] = []
+        self._rows: list[Floats] = []
+        shape = _KEPT + 1, len(self.layout.logged)
         self.log = Log(
             np.zeros(2, np.int64), np.zeros(shape), np.zeros(shape), np.zeros(self._splits.size)
         )
@@ -93,10 +99,13 @@ class SlotTuner:
                 self._learn_jumps(rng)
                 self._learn_axes(series[:, 2 + len(means) :])
             if self._sets_moves:
+                time = autocorrelation_times(series.T).max(initial=1.0)
                 # A window spent in one mode looks fast, so the estimate may fall only slowly.
-                self._slowest = max(self.moves * _autocorrelation_time(series), 0.7 * self._slowest)
-                moves = self._affordable(self._slowest / _AIM)
-                self.moves = int(np.ceil(moves / _THRIFT)) if self.remaining else moves
+                self._slowest = max(self.moves * time, 0.7 * self._slowest)
+                self.moves = self._affordable(self._slowest / _AIM)
+                if self.remaining:
+                    search = min(self._search, self._affordable(np.inf))
+                    self.moves = int(np.ceil(max(self.moves / _THRIFT, search)))
             self._begin_window()
 
     def _learn_jumps(self, rng: np.random.Generator) -> None:
@@ -155,13 +164,3 @@ def _kernels(middle: Floats, unit: Floats, samples: list[Floats]) -> Kernels:
 
 def _shares(weights: Floats) -> Floats:
     return weights.ravel() / weights.sum()
-
-
-def _autocorrelation_time(series: Floats) -> float:
-    """Of the slowest column, summed up to the first lag at which noise could explain it."""
-    centred = (series - series.mean(axis=0))[:, np.ptp(series, axis=0) > 0]
-    power = np.abs(np.fft.rfft(centred / np.abs(centred).max(axis=0), 2 * len(series), axis=0)) ** 2
-    covariances = np.fft.irfft(power, axis=0)[: len(series) // 4]
-    correlations = covariances[1:] / covariances[0]
-    counted = np.minimum.accumulate(correlations > len(series) ** -0.5)
-    return float(1 + 2 * (correlations * counted).sum(axis=0).max(initial=0.0))

@@ -14,12 +14,15 @@ import numpy as np
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Numbers
 from pymc_dpp._compiled.callback import has_failed, log_rest
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, on_demand, routine
+from pymc_dpp._compiled.reference import by_reference
 from pymc_dpp._compiled.stream import Stream, below, choose, happens, normal, uniform, warm_up
 from pymc_dpp.linalg.minors import cholesky
 
 JUMP, SPLIT, WALK, SWAP = range(4)
 ONE, PAIR, ALL = range(3)
 """Which rows walk."""
+SAME, SHRUNK, MATCHED = range(3)
+"""What a split does to widths."""
 _FURTHER = 0.2
 """The chance of each birth or death after the first, in one jump."""
 _MEAN_SHRINKAGE, _STRIDE_SPREAD, _AIM, _RATE = 0.5, 1.2, 0.35, 0.05
@@ -74,7 +77,7 @@ class Proposals(NamedTuple):
     gaps: Kernels
     """For the difference of the two rows of a split."""
     splits: Floats
-    """The chances of the ways to split: [variable that is shared out, or none; shrinkage]."""
+    """The chances of the ways to split: [variable that is shared out, or none; what widths do]."""
     axes: Floats
     """Along which the other variables walk."""
     walks: Floats
@@ -121,6 +124,14 @@ def _height(kernels: Kernels, row: Floats) -> float:
 
 
 @inner
+def _size(state: Ints) -> int:
+    size = 0
+    for slot in range(len(state)):
+        size += state[slot]
+    return size
+
+
+@inner
 def _pick(stream: Stream, indicators: Ints, state: int, count: int) -> int:
     """One of the `count` slots that are in this state."""
     wanted = below(stream, count)
@@ -140,7 +151,7 @@ def _birth_or_death(
     Ratio. From k to k + 1 of M slots it is (M - k) / ((k + 1) q(row)), and back its inverse. A jump
     is a run of these. Its reverse run is as likely to be chosen, so their ratios multiply.
     """
-    n_slots, size, is_birth = len(state), int(state.sum()), happens(stream, 0.5)
+    n_slots, size, is_birth = len(state), _size(state), happens(stream, 0.5)
     if size == (n_slots if is_birth else 0):
         return -np.inf
     slot = _pick(stream, state, int(not is_birth), n_slots - size if is_birth else size)
@@ -183,8 +194,13 @@ def _partners(
 
 
 @inner
-def _softplus(x: float) -> float:
-    return max(x, 0.0) + np.log1p(np.exp(-abs(x)))
+def _weights(layout: Layout, state: Ints, values: Floats, column: int, out: Floats) -> float:
+    """Of the rows in use, from this column of their logs; and their sum."""
+    total = 0.0
+    for slot in range(len(state)):
+        out[slot] = np.exp(values[layout.cells[slot, column]]) if state[slot] else 0.0
+        total += out[slot]
+    return total
 
 
 @routine
@@ -198,21 +214,30 @@ def _split_or_merge(
     gap: Floats,
     chances: Floats,
 ) -> float:
-    """Proposal. With equal chances, part a row θ into a and b = a + δ, or undo that.
+    """Proposal. With equal chances, part a row θ into a and b = a + δ by `_part`, or undo that.
 
-    δ follows q. In the variable that is shared out, a + b = θ, or eᵃ + eᵇ = e^θ if it holds logs,
-    as weights do. Elsewhere θ is the mean of a and b, by those weights if there are any, plus a
-    shrinkage in columns of logs, as widths need. A merge takes a uniformly, and b in proportion
-    to q(b - a).
+    A split takes θ with a chance P(θ), and draws δ from q. That chance is uniform, or θ's share of
+    the weights if there are any and widths are `MATCHED`. A merge takes a uniformly, and b in
+    proportion to q(b - a).
 
-    Ratio. From k to k + 1 of M slots it is k (M - k) J / ((k + 1) Σ_b q(b - a)), and back its
-    inverse. Given δ the map is a shift, but for a + b = θ, so J is 1/2 for each such column.
+    Ratio. From k to k + 1 of M slots it is (M - k) J / ((k + 1) P(θ) Σ_b q(b - a)), for the
+    Jacobian J, and back its inverse.
     """
-    n_slots, size, is_split = len(state), int(state.sum()), happens(stream, 0.5)
-    fewer = size if is_split else size - 1
+    n_slots, size, is_split = len(state), _size(state), happens(stream, 0.5)
+    fewer, (shared, widths), weight = size if is_split else size - 1, divmod(way, 3), -1
     if not 0 < fewer < n_slots:
         return -np.inf
-    first, total = _pick(stream, state, 1, size), 0.0
+    for column in range(len(gap)):
+        if layout.variables[column] == shared and layout.logged[column]:
+            weight = column
+    by_weight = widths == MATCHED and weight >= 0
+    mass = _weights(layout, state, values, weight, chances) if by_weight else float(fewer)
+    if by_weight and is_split:
+        first = choose(stream, chances, mass)
+        log_ratio = -values[layout.cells[first, weight]]
+    else:
+        first, log_ratio = _pick(stream, state, 1, size), 0.0
+    cells, total = layout.cells[first], 0.0
     if is_split:
         second = _pick(stream, state, 0, n_slots - size)
         _draw(stream, gaps, gap)
@@ -222,31 +247,59 @@ def _split_or_merge(
             return -np.inf
         second = choose(stream, chances, total)
         _difference(layout, values, first, second, gap)
-    shared, share = way // 2, 0.5
-    shrinkage = -_MEAN_SHRINKAGE * np.log1p(-uniform(stream)) * (way % 2)
-    for column in range(len(gap)):
-        if layout.variables[column] == shared and layout.logged[column]:
-            share = 1 / (1 + np.exp(-gap[column]))
-    log_ratio = np.log(fewer * (n_slots - fewer) / (fewer + 1)) - gaps.log_unit
-    for column in range(len(gap)):
-        stretch, shift = 1.0, share * gap[column] + shrinkage * layout.logged[column]
-        if layout.variables[column] == shared and layout.logged[column]:
-            shift = _softplus(gap[column])
-        elif layout.variables[column] == shared:
-            stretch, shift = 2.0, gap[column]
-            log_ratio -= np.log(2.0)
-        cell = layout.cells[first, column]
-        if is_split:
-            values[cell] = (values[cell] - shift) / stretch
-            values[layout.cells[second, column]] = values[cell] + gap[column]
-        else:
-            values[cell] = stretch * values[cell] + shift
+    share = 1 / (1 + np.exp(-gap[weight])) if weight >= 0 else 0.5
+    log_ratio += _part(stream, layout, way, share, gap, cells, values, is_split)
     state[second] = is_split
-    if not is_split:
-        return np.log(total) - log_ratio
-    total = _partners(layout, gaps, state, values, first, gap, chances)
-    _difference(layout, values, first, second, gap)  # for the log
-    return log_ratio - np.log(total)
+    if is_split:
+        for column in range(len(gap)):
+            values[layout.cells[second, column]] = values[cells[column]] + gap[column]
+        total = _partners(layout, gaps, state, values, first, gap, chances)
+        _difference(layout, values, first, second, gap)  # for the log
+    elif by_weight:
+        log_ratio -= values[cells[weight]]
+    log_ratio += np.log(mass * (n_slots - fewer) / (fewer + 1)) - np.log(total) - gaps.log_unit
+    return log_ratio if is_split else -log_ratio
+
+
+@inner
+def _part(
+    stream: Stream,
+    layout: Layout,
+    way: int,
+    share: float,
+    gap: Floats,
+    cells: Ints,
+    values: Floats,
+    is_split: bool,
+) -> float:
+    """Turn θ into a, or a into θ, given δ and b's share p. Returns log |∂a / ∂θ|.
+
+    In the variable that is shared out, a + b = θ, or eᵃ + eᵇ = e^θ if it holds logs, as weights do.
+    Elsewhere θ is the mean (1 - p) a + p b. Other columns of logs may be widths, which a split
+    should reduce. `SHRUNK` adds a random amount to their θ. `MATCHED` keeps a mixture's variance:
+    e^2θ = (1 - p) e^2a + p e^2b + p (1 - p) δ², where δ² is averaged over the columns without logs.
+    """
+    (shared, widths), between, plain, log_jacobian = divmod(way, 3), 0.0, 0, 0.0
+    shrinkage = -_MEAN_SHRINKAGE * np.log1p(-uniform(stream)) if widths == SHRUNK else 0.0
+    for column in range(len(gap)):
+        if not layout.logged[column]:
+            between, plain = between + share * (1 - share) * gap[column] ** 2, plain + 1
+    between /= max(plain, 1)
+    for column in range(len(gap)):
+        value, delta, stretch = values[cells[column]], gap[column], 1.0
+        shift = share * delta + shrinkage * layout.logged[column]
+        if layout.variables[column] == shared and layout.logged[column]:
+            shift = max(delta, 0.0) + np.log1p(np.exp(-abs(delta)))
+        elif layout.variables[column] == shared:
+            stretch, shift = 2.0, delta
+            log_jacobian -= np.log(2.0)
+        elif layout.logged[column] and widths == MATCHED:
+            within, extra = 1 - share + share * np.exp(2 * delta), between * np.exp(-2 * value)
+            growth = -np.log1p(-extra) if is_split else np.log1p(extra / within)
+            shift = (np.log(within) + growth) / 2
+            log_jacobian += growth  # NaN, and so a rejection, if θ is too narrow for the gap
+        values[cells[column]] = (value - shift) / stretch if is_split else stretch * value + shift
+    return log_jacobian
 
 
 @inner
@@ -259,17 +312,22 @@ def _shift(layout: Layout, values: Floats, slot: int, column: int, step: float) 
 
 @routine
 def _walk(
-    stream: Stream, layout: Layout, proposals: Proposals, walk: int, state: Ints, values: Floats
+    stream: Stream,
+    layout: Layout,
+    axes: Floats,
+    walk: int,
+    stride: float,
+    state: Ints,
+    values: Floats,
 ) -> float:
     """Proposal. Shift a column of one row, of two in opposite ways, or of all; or the others.
 
     Rows differ in how well the data place them, so the stride is random too. It is symmetric.
     """
-    step = proposals.strides[walk] * np.exp(_STRIDE_SPREAD * (2 * uniform(stream) - 1))
-    step *= normal(stream)
-    column, who, size = walk // 3, walk % 3, int(state.sum())
+    step = stride * np.exp(_STRIDE_SPREAD * (2 * uniform(stream) - 1)) * normal(stream)
+    column, who, size = walk // 3, walk % 3, _size(state)
     if column >= len(layout.logged):
-        axis = proposals.axes[walk - 3 * len(layout.logged)]
+        axis = axes[walk - 3 * len(layout.logged)]
         for index in range(len(axis)):
             values[layout.others[index]] += step * axis[index]
     elif size < (2 if who == PAIR else 1):
@@ -314,8 +372,13 @@ def _log_prior(prior: SubsetPrior, state: Ints, members: Ints, lower: Floats) ->
             return -np.inf
     total += prior.log_sizes[size]
     if len(prior.gram) and total > -np.inf:
-        total += cholesky(prior.gram, False, members[:size], lower)
+        total += _log_minor(prior.gram, members[:size], lower)
     return total
+
+
+@on_demand
+def _log_minor(gram: Floats, members: Ints, lower: Floats) -> float:
+    return cholesky(gram, False, members, lower)
 
 
 @routine
@@ -365,7 +428,7 @@ def _note(log: Log, which: int, rows: Floats) -> None:
 def run_slots(
     stream: Stream,
     prior: SubsetPrior,
-    layout: Layout,
+    whole_layout: Layout,
     proposals: Proposals,
     log: Log,
     table: Ints,
@@ -380,9 +443,12 @@ def run_slots(
     start that it rules out, every change of the subset is accepted until it does not.
     """
     warm_up(stream)
-    kept_state, kept_values = state.copy(), values.copy()
-    members, chances = np.empty_like(state), np.empty(len(state))
-    lower = np.empty_like(prior.gram)
+    layout, has_window = by_reference(whole_layout), whole_layout.box.size > 0
+    kept_state, members = np.empty(len(state), np.int64), np.empty(len(state), np.int64)
+    kept_values, chances = np.empty(len(values)), np.empty(len(state))
+    lower = np.empty(prior.gram.shape)
+    _copy(state, kept_state)
+    _copy(values, kept_values)
     log_prior, density = _log_prior(prior, state, members, lower), log_rest(table)
     tried = accepted = 0
     for _ in range(moves):
@@ -402,7 +468,8 @@ def run_slots(
             )
         elif kind == WALK:
             choice = choose(stream, proposals.walks, 1.0)
-            log_ratio = _walk(stream, layout, proposals, choice, state, values)
+            stride = proposals.strides[choice]
+            log_ratio = _walk(stream, layout, proposals.axes, choice, stride, state, values)
         else:
             log_ratio = _swap(stream, layout, state, values)
         if kind != WALK and log_ratio > -np.inf:
@@ -413,7 +480,7 @@ def run_slots(
         if (
             -np.inf < log_ratio < np.inf
             and _angles_are_in_range(layout, state, values)
-            and (not layout.box.size or _points_are_in_window(layout, state, values, kept_values))
+            and (not has_window or _points_are_in_window(layout, state, values, kept_values))
         ):
             new_density = log_rest(table)
             if has_failed(table):

@@ -14,8 +14,16 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
 from pymc_dpp._compiled.arrays import Floats, Ints
-from pymc_dpp.distributions.points.latent import ACTIVE, in_use, is_pattern
-from pymc_dpp.distributions.points.slots import MOST_SLOTS, Angle, ByRow, is_on_slots, logp_in_use
+from pymc_dpp.distributions.points.slots import (
+    ACTIVE,
+    MOST_SLOTS,
+    Angle,
+    ByRow,
+    in_use,
+    is_on_slots,
+    is_pattern,
+    logp_in_use,
+)
 from pymc_dpp.distributions.selection.dependants import dependants_in, hangs_on, is_subset
 from pymc_dpp.distributions.selection.slab import SlabRV
 from pymc_dpp.ops.graphs import is_fixed, present_shape
@@ -185,7 +193,7 @@ class SlotModel:
             PatternColumn(model, rv) if rv is subset else Column(model, rv, axis)
             for rv, axis in by_slot.items()
         ]
-        whole = pt.dvector("whole", shape=(len(by_slot),))
+        whole = {rv: pt.dscalar() for rv in by_slot}
         points = list(filter(is_on_slots, by_slot))
         owners = [rv for rv in children_of(model, members.variables) if rv not in (subset, *points)]
         terms = [_points_term(model, rv, indicators) for rv in points]
@@ -195,10 +203,10 @@ class SlotModel:
         ):
             term = pt.as_tensor(term, allow_xtensor_conversion=True)
             if owner in by_slot and not isinstance(owner.owner.op, SlabRV):
-                counted = (indicators > 0) | (whole[list(by_slot).index(owner)] > 0)
-                term = pt.switch(
-                    pt.shape_padright(counted, term.ndim - 1 - by_slot[owner]), term, 0
+                counted = pt.shape_padright(
+                    indicators + whole[owner], term.ndim - 1 - by_slot[owner]
                 )
+                term = pt.switch(counted, term, 0)
             if depends_on(term, [indicators, *values]):
                 terms.append(term.sum())
         arguments = [pt.tensor(v.name, dtype="float64", shape=v.type.shape) for v in values]
@@ -208,7 +216,8 @@ class SlotModel:
             form = pt.switch(indicators[:, None], form, np.nan) if rv is subset else form
             forms[value] = value.type.filter_variable(form.astype(value.dtype))
         total = graph_replace(pt.add(np.zeros(()), *terms), forms, strict=False)
-        self._native = NativeFunction(with_sparse_mixtures(total), [indicators, *arguments, whole])
+        arguments = [indicators, *arguments, *whole.values()]
+        self._native = NativeFunction(with_sparse_mixtures(total), arguments)
         self._read = Reader(self._native.inputs, as_list)
         self.reset()
 
@@ -223,7 +232,7 @@ class SlotModel:
         """The compiled density, with its arrays set to the point."""
         inputs, last = self._read(point), self._last
         if last is None or last[0] is not inputs or last[1].has_failed:
-            shapes = [*(point[key].shape for key in self.keys), whole.shape]
+            shapes = [*(point[key].shape for key in self.keys), *[()] * len(whole)]
             before = last[1] if last else None
             callback = NativeCallback(self._native, point[self.name], (), shapes, inputs, before)
             last = self._last = inputs, callback
