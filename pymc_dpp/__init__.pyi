@@ -12,7 +12,7 @@ from .distributions.points.ensembles import HermiteEnsemble as HermiteEnsemble
 from .distributions.points.ensembles import JacobiEnsemble as JacobiEnsemble
 from .distributions.points.ensembles import LaguerreEnsemble as LaguerreEnsemble
 from .distributions.points.ensembles import MultivariateJacobiEnsemble as MultivariateJacobiEnsemble
-from .distributions.points.latent import in_use as in_use
+from .distributions.points.slots import in_use as in_use
 from .distributions.points.spatial import SpatialDPP as SpatialDPP
 from .distributions.selection.heredity import Heredity as Heredity
 from .distributions.selection.inclusion import track_inclusion as track_inclusion
