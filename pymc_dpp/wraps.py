@@ -101,6 +101,9 @@ def _convert(original: Any, *args: Any, **kwargs: Any) -> Any:
     return idata
 
 
+smc.to_inference_data = pymc.to_inference_data  # it imports that by name
+
+
 @_around(mcmc, "_sample_return")
 def _finish(original: Any, **kwargs: Any) -> Any:
     """A ZarrTrace is not converted, and PyMC's checks would pass a subset that never moves."""

@@ -10,7 +10,6 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
-from pytensor.sparse import math as sparse_math
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.type import DenseTensorType
@@ -77,6 +76,8 @@ def with_sparse_products(graph: Any, sparse: list[Any]) -> Any:
 
 def by_columns(graph: Any) -> Any:
     """The same graph, where a constant sparse matrix times a vector reads only plain arrays."""
+    from pytensor.sparse import math as sparse_math  # slow to import
+
     for variable in ancestors([graph]):
         op = variable.owner and variable.owner.op
         if isinstance(op, sparse_math.Dot | sparse_math.StructuredDot):
