@@ -11,14 +11,13 @@ from pymc.distributions.shape_utils import convert_dims
 
 from pymc_dpp._checks.inputs import agreed_labels, as_count, as_floats, is_symbolic, item_labels
 from pymc_dpp._compiled.arrays import Floats
-from pymc_dpp.distributions.mixture_variables import CovariancesRV, MixtureRV
+from pymc_dpp.distributions.mixture_variables import CountClusters, CovariancesRV, MixtureRV
 from pymc_dpp.distributions.options import is_minibatch, observed_values, storable
 from pymc_dpp.distributions.points.ensembles import GaussianKDPP
 from pymc_dpp.distributions.selection.data import axis_labels
 from pymc_dpp.distributions.subsets.base import coords_of
 from pymc_dpp.distributions.subsets.laws import LEnsemble
 from pymc_dpp.mixtures.prior import CONCENTRATION, NU_RATE, NU_SHAPE, Prior, Units, units_of
-from pymc_dpp.ops.clusters import CountClusters
 
 FREE_PARTS = ("active", "masses", "standard_means", "covariances", "seed", "nu")
 """The endings of the free variables' names. Only Student-t components have the last."""

@@ -153,9 +153,9 @@ class Chain:
         )
         if self.log_density == -np.inf:
             raise ValueError(
-                "The mixture's start is impossible. In `initvals`, the number of components must "
-                "have weight in `size_prior`, their means must differ, and their covariances must "
-                "exceed the floor."
+                "The mixture's start is impossible. In `initvals`, its `_active` must have a "
+                "number of 1s that `size_prior` allows, the `_standard_means` of those slots "
+                "must differ, and their `_covariances` must exceed `_floor` times `_scale` squared."
             )
         return draws
 

@@ -75,7 +75,7 @@ def mixture():
         weights = pm.Gamma("weights", 1, 1, shape=5) * active
         sd = pm.LogNormal("sd", 0, 0.7, shape=5)
         pm.NormalMixture("y", weights / weights.sum(), means[:, 0], sd, observed=pm.Data("data", Y))
-        return model, dpp.BirthDeath(moves=300)
+        return model, dpp.BirthDeath(moves=150)  # draws are then independent
 
 
 @cache

@@ -148,6 +148,12 @@ def test_a_bare_call_finds_the_sources_from_an_empty_start(caplog):
     assert_array_equal(prior["sources_active"], dpp.in_use(prior["sources"]))
 
 
+def test_a_pattern_on_which_nothing_depends_is_tuned():
+    with pm.Model():
+        dpp.SpatialDPP("x", [(0, 1)], 1, 0.5, max_points=5)
+        assert sample(10, tune=0, chains=1).sample_stats["slot_acceptance"].mean() > 0
+
+
 def test_too_few_slots_are_reported():
     with pm.Model():
         dpp.SpatialDPP("x", [(0, 1)], 5, 0.5, max_points=5)

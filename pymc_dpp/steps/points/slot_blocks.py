@@ -31,8 +31,8 @@ _PRIOR_DRAWS, _PROBES, _MOVES_TO_START = 32, 6, 20_000
 _SAME = 1e-9
 """Log-densities this close, for their size, differ only by rounding."""
 _ACCEPTED_RUNS, _RATE = 0.6, 0.1
-_RUN_COST = 3e5
-"""Of a pattern's exact density, in about nanoseconds."""
+_PROPOSAL_COST, _RUN_COST = 200, 3e5
+"""Of a move without its density, and of a pattern's exact density, in about nanoseconds."""
 
 
 @dataclass
@@ -140,6 +140,10 @@ class SlotBlock(ABC):
         density.raise_failure()
         return result
 
+    def _cost(self, density: NativeCallback) -> float:
+        """Of a move."""
+        return _PROPOSAL_COST + density.cost
+
     def _point(self, point: PointType, density: NativeCallback) -> PointType:
         arrays = zip(self._model.keys, self._model.values(point, density.coordinates), strict=True)
         values = {key: array.astype(point[key].dtype) for key, array in arrays}
@@ -189,7 +193,7 @@ class SlotBlock(ABC):
             if not state.whole[number]:
                 rows.append(np.nan_to_num(np.vstack(draws[:_PRIOR_DRAWS]), posinf=700, neginf=-700))
         layout = self._model.layout(point, state.whole)
-        cost = self._model.bind(point, state.whole).cost
+        cost = self._cost(self._model.bind(point, state.whole))
         size = int(point[self.name].sum())
         state.tuner = SlotTuner(layout, np.hstack(rows), size, cost, tune, self._moves)
 
@@ -219,7 +223,7 @@ class SlotBlock(ABC):
         if column.must_be_by_slot or (state.is_drawing and not state.tuner.remaining):
             raise ValueError(
                 f"A term of the model depends on rows of `{column.name}` whose slots are not in "
-                f"use. Mask their effect: {self._how_to_mask}."
+                f"use. To mask them, {self._how_to_mask}."
             )
         state.whole[number] = True
 
@@ -231,7 +235,9 @@ class SubsetSlots(SlotBlock):
         self._builder = members.subset.owner.op.builder
         self._read_prior = Reader(parameters_of(model, members.subset), as_list)
         super().__init__(model, members, moves)
-        self._how_to_mask = f"multiply by `{self.name}`, or use `pt.where`"
+        self._how_to_mask = (
+            f"multiply each slot's term by its entry in `{self.name}`, or choose it with `pt.where`"
+        )
 
     def reset(self, tune: int) -> None:
         super().reset(tune)
@@ -304,6 +310,9 @@ class PatternSlots(SlotBlock):
     def _prior(self, point: PointType) -> tuple[SubsetPrior, int]:
         return self._law, len(self._law.log_weights)
 
+    def _cost(self, density: NativeCallback) -> float:
+        return super()._cost(density) + _RUN_COST / self._state.run_length
+
     def _point(self, point: PointType, density: NativeCallback) -> PointType:
         point = super()._point(point, density)
         point[self._points.key][density.indicators == 0] = np.nan
@@ -363,5 +372,5 @@ class PatternSlots(SlotBlock):
             if tuner.remaining:
                 growth = np.exp(_RATE * (accepts - _ACCEPTED_RUNS))
                 state.run_length = min(max(state.run_length * growth, 1.0), tuner.moves)
-        tuner.cost = density.cost + _RUN_COST / state.run_length
+        tuner.cost = self._cost(density)
         return logp, changes / tuner.moves, log_ratio

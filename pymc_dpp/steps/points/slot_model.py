@@ -99,7 +99,7 @@ def _checked_pattern(pattern: Any) -> Any:
     if len(shape) != 2 or not 1 < (shape[0] or 0) <= MOST_SLOTS:
         raise ValueError(
             f"To be sampled, `{pattern.name}` must be one pattern with a `max_points` of 2 to "
-            f"{MOST_SLOTS:,}, but its shape is {shape}. Give each pattern a variable of its own."
+            f"{MOST_SLOTS:,}, but its shape is {shape}."
         )
     return pattern
 
