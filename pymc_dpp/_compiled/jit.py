@@ -87,7 +87,8 @@ class _Compilation(PartsOnly):
             gc.set_threshold(*thresholds)
 
 
-_compilation = _Compilation()
+compiling = _Compilation()
+"""The context for all that the package has numba compile, a model's graphs included."""
 
 
 class _Whole(CPUDispatcher):
@@ -99,7 +100,7 @@ class _Whole(CPUDispatcher):
     digest: bytes
 
     def compile(self, signature: Any) -> Any:
-        with global_compiler_lock, _compilation():
+        with global_compiler_lock, compiling():
             function, name = self.py_func, self.py_func.__qualname__
             key = hashlib.sha256(self.digest + str(signature).encode()).hexdigest()
             function.__qualname__ += f".{key[:12]}"  # it names the cache's files

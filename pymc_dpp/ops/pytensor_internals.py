@@ -11,7 +11,7 @@ from numba.core.types.function_type import CompileResultWAP
 from pytensor.compile import optdb
 from pytensor.graph.rewriting.basic import dfs_rewriter
 
-from pymc_dpp._compiled.parts import PartCompiler
+from pymc_dpp._compiled.jit import compiling
 
 _WAITING_FORMS: list[tuple[type, Callable[..., Any]]] = []
 
@@ -64,8 +64,9 @@ def c_function_around(function: Any, body: str, signature: Any, **scope: Any) ->
     text = f"def {name}(addresses, table):\n{body}"
     key = CACHED_SRC_FUNCTIONS.get(source)
     key = key and hashlib.sha256(f"{key}{text}".encode()).hexdigest()
-    scope |= {"graph": numba_njit(source, pipeline_class=PartCompiler), "__name__": __name__}
+    scope |= {"graph": numba_njit(source), "__name__": __name__}
     entry = compile_numba_function_src(text, name, scope, cache_key=key)
     # A `numba.cfunc` from the disk frees the Python objects that its calls back to Python read.
     options = {"cache": key is not None, "no_cpython_wrapper": True, "no_cfunc_wrapper": False}
-    return CompileResultWAP(numba.njit(**options)(entry).get_compile_result(signature))
+    with compiling():
+        return CompileResultWAP(numba.njit(**options)(entry).get_compile_result(signature))

@@ -18,6 +18,7 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import DenseTensorType
 
 from pymc_dpp._compiled.arrays import Numbers
+from pymc_dpp._compiled.jit import compiling
 from pymc_dpp.ops.pytensor_internals import jitted
 
 LARGEST_LITERAL = 8
@@ -152,4 +153,8 @@ class SharedFunction:
 
     def __call__(self, *arguments: Numbers) -> tuple[Numbers, ...]:
         data = [d if type(d) is np.ndarray else d.get_value(borrow=True) for d in self._data]
-        return jitted(self._function)(*arguments, *data)
+        function = jitted(self._function)
+        if function.overloads:
+            return function(*arguments, *data)
+        with compiling():
+            return function(*arguments, *data)
