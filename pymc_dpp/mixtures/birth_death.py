@@ -10,15 +10,7 @@ from pymc_dpp.linalg.vectors import dot
 from pymc_dpp.mixtures.matrices import apply, gamma, inverse_wishart
 from pymc_dpp.mixtures.prior import CONCENTRATION, MEANS_CONSTANT, SPREAD
 from pymc_dpp.mixtures.rows import log_densities
-from pymc_dpp.mixtures.state import (
-    ROOT,
-    WHITENER,
-    State,
-    log_gain,
-    prepare,
-    settle,
-    swap,
-)
+from pymc_dpp.mixtures.state import ROOT, WHITENER, State, log_gain, prepare, settle, swap
 
 _NEAR_A_ROW, _MOST_LOG_MISFIT = 0.8, 100.0
 

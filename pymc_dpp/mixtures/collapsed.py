@@ -21,11 +21,7 @@ from pymc_dpp.mixtures.matrices import (
     multiply,
     set_identity,
 )
-from pymc_dpp.mixtures.state import (
-    SCATTER,
-    State,
-    accepts_means,
-)
+from pymc_dpp.mixtures.state import SCATTER, State, accepts_means
 
 _MOST_LEVERAGE = 1e7
 """A row whose entry multiplies a determinant by more than this neither enters nor leaves."""

@@ -15,27 +15,10 @@ from pymc_dpp._compiled.jit import inner, on_demand, routine
 from pymc_dpp._compiled.stream import Stream, below, choose, happens, normal, uniform
 from pymc_dpp.linalg.vectors import dot
 from pymc_dpp.mixtures.collapsed import add_row, tally_hidden
-from pymc_dpp.mixtures.matrices import (
-    apply,
-    blend,
-    copy,
-    factor,
-    gamma,
-    invert,
-    log_det,
-    multiply,
-)
+from pymc_dpp.mixtures.matrices import apply, blend, copy, factor, gamma, invert, log_det, multiply
 from pymc_dpp.mixtures.prior import CONCENTRATION, MEANS_CONSTANT
 from pymc_dpp.mixtures.rows import allocate, log_densities, to_shares
-from pymc_dpp.mixtures.state import (
-    NU,
-    ROOT,
-    SCATTER,
-    State,
-    accepts_means,
-    prepare,
-    swap,
-)
+from pymc_dpp.mixtures.state import NU, ROOT, SCATTER, State, accepts_means, prepare, swap
 
 _LEAST_POWER, _MOST_LOG_ODDS = 0.4, 300.0
 
@@ -153,9 +136,8 @@ def _log_marginal(state: State, stream: Stream, k: int, moved: Transfer) -> floa
             result += d / 2 * np.log(np.pi / totals[c])
             width = 1 / np.sqrt(2 * totals[c] * gamma(stream, (degrees - d + 1) / 2))
             for axis in range(d):
-                result += math.lgamma((degrees - axis) / 2) - math.lgamma(
-                    (state.degrees - axis) / 2
-                )
+                result += math.lgamma((degrees - axis) / 2)
+                result -= math.lgamma((state.degrees - axis) / 2)
                 residual[axis] = width * normal(stream)
             apply(work[1], residual, moved.means[c])
             for axis in range(d):

@@ -149,10 +149,8 @@ def log_gain(state: State, kept: int, k: int, added: int) -> float:
             if kept == k - 2:
                 lanes.store(shares, order[k] * stride + start, own / (ratio + least))
             ratio = lanes.where_above(lanes.load(state.present, start), 0.0, ratio, 1.0)
-            if (
-                lanes.largest(lanes.where_above(ratio, 1 / _MOST_FACTOR, ratio, np.inf))
-                < _MOST_FACTOR
-            ):
+            size = lanes.where_above(ratio, 1 / _MOST_FACTOR, ratio, np.inf)
+            if lanes.largest(size) < _MOST_FACTOR:
                 product *= ratio
             else:
                 logs += lanes.where_above(ratio, least, lanes.log(ratio), -1e30)

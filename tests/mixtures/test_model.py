@@ -166,7 +166,7 @@ def test_simulation_based_calibration():
         rows = pm.Data("rows", NOISE[:50].reshape(25, 2).round(1))
         dpp.RepulsiveMixture("y", observed=rows, max_size=6, family="student_t")
     parts = [model[name] for name in ("y", "y_masses", "y_active", "y_standard_means", "y_nu")]
-    step, start = dpp.SplitMerge(model=model, moves=12), model.initial_point(0)
+    step, start = dpp.SplitMerge(model=model, moves=10), model.initial_point(0)
     rng, ranks = np.random.default_rng(0), []
 
     def summaries(masses, active, means, nu):
@@ -180,13 +180,14 @@ def test_simulation_based_calibration():
 
     for y, *truth in zip(*pm.draw(parts, 400, random_seed=0, mode="FAST_COMPILE"), strict=True):
         rows.set_value(y)
-        step.setup_chain(rng, 0, 40)
-        point, draws = start, []
-        for _ in range(40):
-            point = step.step(point)[0]
-            active, masses, means, _, _, nu = point.values()
-            draws.append(summaries(np.exp(masses), active, means, np.exp(nu)))
-        ranks.append((np.array(draws[13::3]) < summaries(*truth)).sum(axis=0))
+        step.setup_chain(rng, 0, 48)
+        point = start
+        points = [(point := step.step(point)[0]).values() for _ in range(48)]
+        draws = [
+            summaries(np.exp(masses), active, means, np.exp(nu))
+            for active, masses, means, _, _, nu in points[15::4]
+        ]
+        ranks.append((np.array(draws) < summaries(*truth)).sum(axis=0))
     for column in np.transpose(ranks):
         assert stats.chisquare(np.bincount(column // 2, minlength=5)).pvalue > 1e-3
 

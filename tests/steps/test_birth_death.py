@@ -128,13 +128,13 @@ def test_a_mixture_matches_the_sum_over_partitions():
 def test_splits_that_keep_the_variance_match_it_alone():
     """The variables on the slots are the means, the weights and the widths, in that order."""
     model, step = mixture()
-    step.setup_chain(np.random.default_rng(0), 0, 3000)
+    step.setup_chain(np.random.default_rng(0), 0, 4000)
     point = step.step(model.initial_point(0))[0]
     tuner, splits = step._blocks[0].get_state().tuner, np.zeros((4, 3))
     splits[1, MATCHED] = 1
     shares = np.array([0, 0.6, 0.4, 0])
     tuner.proposals = tuner.proposals._replace(shares=shares, splits=splits.ravel())
-    active = [(point := step.step(point)[0])["active"] for _ in range(2000)]
+    active = [(point := step.step(point)[0])["active"] for _ in range(3000)]
     assert_number_matches(np.array([active]), by_partitions(), least_ess=700)
 
 

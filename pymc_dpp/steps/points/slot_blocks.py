@@ -81,6 +81,11 @@ class SlotBlock(ABC):
         self.reset(0)
         self._state = state
 
+    @property
+    def _tuner(self) -> SlotTuner:
+        assert self._state.tuner is not None
+        return self._state.tuner
+
     @abstractmethod
     def _prior(self, point: PointType) -> tuple[SubsetPrior, int]:
         """With the number of slots that can be used, or -1 if the size is fixed."""
@@ -97,9 +102,8 @@ class SlotBlock(ABC):
         self._cells = self._cells or self._model.cells(point)
         if state.tuner is None:
             point, state.is_drawing = self._begin(rng, point, prior), True
-        tuner, density = state.tuner, self._model.bind(point, state.whole)
-        assert tuner is not None
-        logp, acceptance, log_ratio = self._move(rng, point, prior, density, tuner)
+        tuner, density = self._tuner, self._model.bind(point, state.whole)
+        logp, acceptance, log_ratio = self._move(rng, point, density)
         stats = {"acceptance": acceptance, "moves": tuner.moves, SLOTS_LOGP: logp + log_ratio}
         tuner.record(rng, density.indicators, density.coordinates, logp + log_ratio)
         if self._redraw_spare_rows(rng, point, density, logp):
@@ -110,21 +114,15 @@ class SlotBlock(ABC):
         return self._point(point, density), stats
 
     def _move(
-        self,
-        rng: np.random.Generator,
-        point: PointType,
-        prior: SubsetPrior,
-        density: NativeCallback,
-        tuner: SlotTuner,
+        self, rng: np.random.Generator, point: PointType, density: NativeCallback
     ) -> tuple[float, float, float]:
         """What `run_slots` returns, and the log of the true density over the compiled one."""
-        return *self._run(rng, prior, density, tuner.moves), 0.0
+        return *self._run(rng, self._prior(point)[0], density, self._tuner.moves), 0.0
 
     def _run(
         self, rng: np.random.Generator, prior: SubsetPrior, density: NativeCallback, moves: int
     ) -> tuple[float, float]:
-        tuner = self._state.tuner
-        assert tuner is not None
+        tuner = self._tuner
         result = run_slots(
             new_stream(rng),
             prior,
@@ -219,8 +217,7 @@ class SlotBlock(ABC):
 
     def _give_up(self, number: int) -> None:
         state, column = self._state, self._model.columns[number]
-        assert state.tuner is not None
-        if column.must_be_by_slot or (state.is_drawing and not state.tuner.remaining):
+        if column.must_be_by_slot or (state.is_drawing and not self._tuner.remaining):
             raise ValueError(
                 f"A term of the model depends on rows of `{column.name}` whose slots are not in "
                 f"use. To mask them, {self._how_to_mask}."
@@ -345,20 +342,15 @@ class PatternSlots(SlotBlock):
         return point
 
     def _move(
-        self,
-        rng: np.random.Generator,
-        point: PointType,
-        prior: SubsetPrior,
-        density: NativeCallback,
-        tuner: SlotTuner,
+        self, rng: np.random.Generator, point: PointType, density: NativeCallback
     ) -> tuple[float, float, float]:
-        state, key, values = self._state, self._points.key, density.coordinates
+        state, tuner, key, values = self._state, self._tuner, self._points.key, density.coordinates
         points, log_ratio = point[key], float(self._log_ratio(point)[0])
-        logp, changes, left = self._run(rng, prior, density, 0)[0], 0.0, tuner.moves
+        logp, changes, left = self._run(rng, self._law, density, 0)[0], 0.0, tuner.moves
         while left:
             length = min(1 + int(rng.exponential(state.run_length)), left)
             before, left = (density.indicators.copy(), values.copy()), left - length
-            new_logp, share = self._run(rng, prior, density, length)
+            new_logp, share = self._run(rng, self._law, density, length)
             moved = np.where(density.indicators[:, None], values[self._cells[0]], np.nan)
             moved, new_ratio = moved.astype(points.dtype), log_ratio
             if moved.tobytes() != points.tobytes():
