@@ -57,12 +57,12 @@ from .stats.patterns import compare_with_poisson as compare_with_poisson
 from .stats.patterns import k_function as k_function
 from .stats.patterns import pair_correlation as pair_correlation
 from .stats.predict import predict as predict
-from .stats.subsets import co_inclusion as co_inclusion
-from .stats.subsets import discoveries as discoveries
-from .stats.subsets import median_subset as median_subset
-from .stats.subsets import top_subsets as top_subsets
-from .stats.summary import group_inclusion as group_inclusion
-from .stats.summary import summary as summary
+from .stats.tables import co_inclusion as co_inclusion
+from .stats.tables import discoveries as discoveries
+from .stats.tables import group_inclusion as group_inclusion
+from .stats.tables import median_subset as median_subset
+from .stats.tables import summary as summary
+from .stats.tables import top_subsets as top_subsets
 from .steps.mixture import SplitMerge as SplitMerge
 from .steps.points.birth_death import BirthDeath as BirthDeath
 from .steps.points.point_slice import PointSlice as PointSlice
@@ -70,5 +70,5 @@ from .steps.points.tridiagonal_gibbs import TridiagonalGibbs as TridiagonalGibbs
 from .steps.subsets.methods import AddDeleteSwap as AddDeleteSwap
 from .steps.subsets.methods import BasisExchange as BasisExchange
 from .steps.subsets.methods import ZonotopeHitAndRun as ZonotopeHitAndRun
-from .workflows.fit import Fit as Fit
+from .workflows.selection import Fit as Fit
 from .workflows.selection import select as select

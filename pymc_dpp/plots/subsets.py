@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_dpp.plots.panels import FORCED, Panels
 from pymc_dpp.stats.reading import TraceQuery
-from pymc_dpp.stats.subsets import KINDS, most_probable, pair_table
+from pymc_dpp.stats.tables import KINDS, most_probable, pair_table
 
 _MOST_COLUMNS = 600
 

@@ -28,7 +28,8 @@ def convergence_warnings(pymc_check: Any, idata: Any, model: Any) -> Any:
     """
     if "posterior" not in idata.children or not any(map(is_ours, model.basic_RVs)):
         return pymc_check(idata, model)
-    from pymc_dpp.stats.diagnose import check_subsets, other_variables, remedies  # slow to import
+    from pymc_dpp.stats.diagnose import other_variables  # slow to import
+    from pymc_dpp.stats.findings import check_subset, remedies
     from pymc_dpp.stats.reading import TraceQuery, sampler_stats
 
     rest, posterior = idata.copy(), idata["posterior"].to_dataset()
@@ -48,9 +49,8 @@ def convergence_warnings(pymc_check: Any, idata: Any, model: Any) -> Any:
             pymc_check(rest, judged) if others else warn_divergences(rest) + warn_treedepth(rest)
         )
     others_lag = any(warning.kind is WarningType.CONVERGENCE for warning in found)
-    checked = check_subsets(idata, query, subsets)
     for draws in subsets:
-        faults = checked[draws.name]
+        faults = list(check_subset(idata, query, draws))
         texts = [fault.message for fault in faults] + remedies(idata, draws, faults, others_lag)
         found += [_warning(f"Subset `{draws.name}`: {text}") for text in texts]
     for subset in missing:
@@ -83,7 +83,7 @@ def _judged(posterior: xr.Dataset, model: Any, missing: list[Any]) -> list[str]:
 def _pattern_warnings(idata: Any) -> list[SamplerWarning]:
     if not patterns_in(idata, "observed_data"):
         return []
-    from pymc_dpp.stats.patterns import check_patterns  # slow to import
+    from pymc_dpp.stats.findings import check_patterns  # slow to import
 
     return [
         _warning(f"Pattern `{name}`: {fault.message} {fault.remedy}")

@@ -10,14 +10,12 @@ import numpy as np
 import xarray as xr
 
 from pymc_dpp.stats.draws import SubsetDraws
-from pymc_dpp.stats.findings import Finding, StepStats, findings
+from pymc_dpp.stats.findings import Finding, check_patterns, check_subset, least_ess, remedies
 from pymc_dpp.stats.notes import patterns_in
-from pymc_dpp.stats.patterns import check_patterns
 from pymc_dpp.stats.reading import TraceQuery, sampler_stats
 from pymc_dpp.stats.slots import without_numbering
-from pymc_dpp.stats.summary import ONE_CHAIN
-from pymc_dpp.steps.base import SLOTS_LOGP, SPARE_SLOTS
-from pymc_dpp.steps.subsets.methods import FROM_START, MISSED_ODDS
+from pymc_dpp.stats.tables import ONE_CHAIN
+from pymc_dpp.steps.base import SPARE_SLOTS
 
 _DRAW_MORE = "Draw more."
 
@@ -85,13 +83,13 @@ def diagnose(
     query = TraceQuery(var_names, filter_vars, group, coords, sample_dims)
     has_patterns = bool(patterns_in(dt, "observed_data"))
     subsets = (query.find if has_patterns else query.read)(dt, coefficients=True)
-    found = check_subsets(dt, query, subsets, ess_threshold, rhat_max)
+    found = {one.name: [*check_subset(dt, query, one, ess_threshold, rhat_max)] for one in subsets}
     misfits = check_patterns(dt) if var_names is None and group == "posterior" else {}
     dataset = query.dataset(dt)
     first = query.select(dataset[subsets[0].variable if subsets else query.names(dataset)[0]])
     sizes = {dim: first.sizes[dim] for dim in query.dims(first)}
     chains = next(iter(sizes.values())) if len(sizes) > 1 else 1
-    options |= {"rhat_max": rhat_max, "ess_threshold": _least_ess(chains, ess_threshold)}
+    options |= {"rhat_max": rhat_max, "ess_threshold": least_ess(chains, ess_threshold)}
     others = other_variables(dt, query, subsets, query.names(dataset))
     details, failed = _check_the_rest(dt, query, others, sizes, options)
     has_problems = bool(failed) or chains == 1 or any([*found.values(), *misfits.values()])
@@ -111,49 +109,6 @@ def diagnose(
     for key, checked in [("subsets", found), ("patterns", misfits)]:
         details[key] = {name: {f.check: f.culprits for f in own} for name, own in checked.items()}
     return has_problems, details
-
-
-def check_subsets(
-    dt: Any,
-    query: TraceQuery,
-    subsets: list[SubsetDraws],
-    ess_threshold: float | None = None,
-    rhat_max: float = 1.01,
-) -> dict[str, list[Finding]]:
-    found, recorded = {}, sampler_stats(dt)
-    for draws in subsets:
-        keys = [draws.variable + end for end in (FROM_START, MISSED_ODDS, SPARE_SLOTS, SLOTS_LOGP)]
-        stats = StepStats(
-            *(query.select(recorded[k]).to_numpy() if k in recorded else None for k in keys)
-        )
-        if draws.selection and stats.from_start is not None:  # other rows of its batch may move
-            stats = stats._replace(from_start=stats.from_start[..., :1])
-        least_ess = _least_ess(len(draws.chains), ess_threshold)
-        found[draws.name] = list(findings(draws, stats, least_ess, rhat_max))
-    return found
-
-
-def remedies(dt: Any, draws: SubsetDraws, found: list[Finding], others_lag: bool) -> list[str]:
-    """Each one once. `others_lag` says whether variables outside the subset mix slowly too."""
-    stats = sampler_stats(dt)
-    is_slots = draws.variable + SPARE_SLOTS in stats
-    fixed_size = not np.ptp(draws.sizes) if draws.fixed_size is None else draws.fixed_size
-    key = "slot_moves" if is_slots else "subset_moves"
-    if key in stats:
-        step = "BirthDeath" if is_slots else "BasisExchange" if fixed_size else "AddDeleteSwap"
-        stuck = any(finding.check in ("frozen", "modes", "missed") for finding in found)
-        moves = int(stats[key].max()) * (20 if stuck else 4)
-        mixing = f"Give the step more `moves`, as in `step=dpp.{step}(moves={moves})`"
-        mixing += "." if stuck else ", or draw more."
-    else:
-        mixing = "Draw more." if is_slots else "Draw more, or give the step more `moves`."
-    if others_lag and not is_slots and "energy" in stats:
-        mixing += " If the variables of NUTS are what holds it back, only more draws will help."
-    return list(dict.fromkeys(finding.remedy or mixing for finding in found))
-
-
-def _least_ess(chains: int, threshold: float | None) -> float:
-    return 100 * chains if threshold is None else threshold
 
 
 def other_variables(
@@ -178,8 +133,8 @@ def _check_the_rest(
     if not rest:  # ArviZ needs a variable before it looks at divergences. It passes a constant.
         rest, options["ess_threshold"] = {"constant": (dims, np.zeros(list(sizes.values())))}, 0
     groups = {"posterior": xr.Dataset(rest)}
-    if "sample_stats" in getattr(dt, "children", ()):
-        stats = groups["sample_stats"] = sampler_stats(dt).map(query.select)
+    if stats := sampler_stats(dt).map(query.select):
+        groups["sample_stats"] = stats
         if "energy_dim_0" in stats.dims:  # ArviZ judges one NUTS step, so show it the worst
             energy, draw = stats["energy"].load(), dims[-1]
             bfmi = (energy.diff(draw) ** 2).mean(draw) / energy.var(draw)

@@ -18,19 +18,6 @@ FEWEST_DRAWS = 4
 """That ArviZ needs in a chain for ESS and R-hat."""
 
 
-@dataclass
-class Tracked:
-    """A variable whose draws are Rao-Blackwellised estimates of the inclusion probabilities."""
-
-    name: str
-    read: Callable[[], tuple[Floats, Ints]]
-
-    @cached_property
-    def batches(self) -> tuple[Floats, Ints]:
-        """Its means by item, chain and batch of draws, and the batches' lengths."""
-        return self.read()
-
-
 @dataclass(eq=False, repr=False)
 class SubsetDraws:
     """Subsets with probabilities: the draws of some chains, or every subset of an exact law."""
@@ -57,7 +44,10 @@ class SubsetDraws:
     """The items in `include`, if the trace notes any."""
     prior: Floats | None = None
     """The prior's inclusion probabilities, if the trace notes them."""
-    tracked: Tracked | None = None
+    tracked: str | None = None
+    """The variable that `track_inclusion` added, whose draws are Rao-Blackwellised estimates."""
+    read_batches: Callable[[], tuple[Floats, Ints]] | None = None
+    """Its means by item, chain and batch of draws, and the batches' lengths."""
 
     def __repr__(self) -> str:
         return f"{self.members.shape[0]:,} subsets of `{self.name}`, with\n{self.inclusion!r}"
@@ -101,27 +91,33 @@ class SubsetDraws:
         return np.zeros(len(self.items), dtype=bool) if self.included is None else self.included
 
     @cached_property
-    def estimate(self) -> pd.Series:
-        """Of P(i ∈ S), as good as the trace allows. `inclusion` only counts draws."""
-        if self.tracked is None:
-            return self.inclusion
-        means, lengths = self.tracked.batches
-        shares = (means.mean(axis=1) @ lengths / lengths.sum()).clip(0.0, 1.0)
-        return pd.Series(shares, self.items, name="inclusion")
+    def _batches(self) -> tuple[Floats, Ints] | None:
+        return None if self.read_batches is None else self.read_batches()
 
     @cached_property
+    def estimate(self) -> pd.Series:
+        """Of P(i ∈ S), as good as the trace allows. `inclusion` only counts draws."""
+        if self._batches is None:
+            return self.inclusion
+        shares = self._chain_means().mean(axis=0).clip(0.0, 1.0)
+        return pd.Series(shares, self.items, name="inclusion")
+
+    @property
     def chain_estimates(self) -> Floats:
-        if self.tracked is None:
+        return self._chain_means().clip(0.0, 1.0)
+
+    def _chain_means(self) -> Floats:
+        if self._batches is None:
             return self.chain_inclusion
-        means, lengths = self.tracked.batches
-        return np.asarray((means @ lengths / lengths.sum()).T.clip(0.0, 1.0))
+        means, lengths = self._batches
+        return np.asarray(means @ lengths / lengths.sum()).T
 
     @cached_property
     def estimate_errors(self) -> pd.DataFrame:
         """The MCSE of `estimate`, beside the indicators' ESS and R-hat."""
-        if self.tracked is None or self.shape[1] < FEWEST_DRAWS:
+        if self._batches is None or self.shape[1] < FEWEST_DRAWS:
             return self.errors
-        means, _ = self.tracked.batches
+        means, _ = self._batches
         spreads = means.std(axis=(1, 2), ddof=1)
         moving = np.flatnonzero(spreads)
         if len(moving):  # ArviZ takes a series of tiny values for a constant
@@ -131,7 +127,7 @@ class SubsetDraws:
     @property
     def variables(self) -> set[str]:
         """All that these draws were read from."""
-        return {self.variable, *self.coefficients, *([self.tracked.name] if self.tracked else [])}
+        return {self.variable, *self.coefficients, *([self.tracked] if self.tracked else [])}
 
     def events(self, items: pd.Index, happened: Any) -> "SubsetDraws":
         """The same draws, with other events in the place of the items."""

@@ -120,7 +120,7 @@ def effect_tables(
         rescaled = {dataset[name].attrs.get(MADE_FROM) for name in draws.coefficients}
         shown = set(wanted) or draws.coefficients.keys() - rescaled
         for name in filter(shown.__contains__, draws.coefficients):
-            parts = [_hanging_table(draws, name, interval)]
+            parts = [_selected_table(draws, name, interval)]
             if always is None or not tables:
                 others = _always_names(always, name, dataset)
                 parts += [_always_table(dataset[other], query, interval) for other in others]
@@ -146,7 +146,7 @@ def _always_names(always: Any, coefficients: str, dataset: Any) -> list[str]:
     return names
 
 
-def _hanging_table(draws: SubsetDraws, name: str, interval: Interval) -> pd.DataFrame:
+def _selected_table(draws: SubsetDraws, name: str, interval: Interval) -> pd.DataFrame:
     owners = draws.owners[name]
     items = owners.to_numpy()
     table = _both_tables(draws.coefficients[name], owners.index, interval)

@@ -1,7 +1,7 @@
-"""What can be wrong with the chains of one subset, in plain words."""
+"""What can be wrong with the chains of a subset, or with the fit of a pattern, in plain words."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,10 @@ from pymc_dpp._checks.inputs import list_labels
 from pymc_dpp._checks.tolerances import CONSTANT_SERIES
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Numbers
 from pymc_dpp.stats.draws import FEWEST_DRAWS, SubsetDraws, ess_of, r_hat_of
+from pymc_dpp.stats.patterns import SIMULATIONS, judged_patterns
+from pymc_dpp.stats.reading import TraceQuery, sampler_stats
+from pymc_dpp.steps.base import SLOTS_LOGP, SPARE_SLOTS
+from pymc_dpp.steps.subsets.methods import FROM_START, MISSED_ODDS
 
 _LEVEL = 1e-3
 """The chance that chains which agree are said not to, over all items together."""
@@ -21,6 +25,8 @@ _BUSY = 20
 _MOST_MISSED_ODDS = 0.1
 _MOST_FULL = 0.01
 """The share of draws that may use every slot."""
+_CLUSTERED, _SUSPECT, _FIRST_SIMULATIONS = 0.005, 0.1, 49
+"""The p-value of an alarm; and that of a short first test, above which no full one is made."""
 
 
 class Finding(NamedTuple):
@@ -32,45 +38,92 @@ class Finding(NamedTuple):
     """None if better mixing would cure it. What that takes depends on the model."""
 
 
-class StepStats(NamedTuple):
-    """What the subset's step recorded, by chain and draw."""
-
-    from_start: Ints | None = None
-    """How many items differ from the chain's start."""
-    missed_odds: Floats | None = None
-    """The modes that tuning's search met and the chain has not visited, against all that it has."""
-    spare_slots: Floats | None = None
-    """Only slots have it. It is NaN if the prior fixes the number of points."""
-    slots_logp: Floats | None = None
+def least_ess(chains: int, threshold: float | None) -> float:
+    return 100 * chains if threshold is None else threshold
 
 
-def findings(
-    draws: SubsetDraws, stats: StepStats, ess_threshold: float, rhat_max: float
+def check_subset(
+    dt: Any,
+    query: TraceQuery,
+    draws: SubsetDraws,
+    ess_threshold: float | None = None,
+    rhat_max: float = 1.01,
 ) -> Iterator[Finding]:
     if draws.shape[1] < FEWEST_DRAWS:
         message = f"{draws.shape[1]} draws a chain are too few to judge."
         yield Finding("short", message, [], "Draw more.")
         return
-    if stats.spare_slots is not None:
-        yield from _of_slots(draws, stats, ess_threshold, rhat_max)
+    stats, threshold = sampler_stats(dt), least_ess(len(draws.chains), ess_threshold)
+    from_start, missed_odds, spare_slots, slots_logp = (
+        query.select(stats[key]).to_numpy() if (key := draws.variable + end) in stats else None
+        for end in (FROM_START, MISSED_ODDS, SPARE_SLOTS, SLOTS_LOGP)
+    )
+    if draws.selection and from_start is not None:  # other rows of its batch may move
+        from_start = from_start[..., :1]
+    if spare_slots is not None:
+        yield from _full_slots(spare_slots)
+        if draws.is_whole and not np.isnan(spare_slots).all():  # NaN if the prior fixes the number
+            yield from _numbers_of_points(draws, from_start, threshold, rhat_max)
+        if slots_logp is not None and np.ptp(slots_logp) > CONSTANT_SERIES:
+            ranks = scipy.stats.rankdata(slots_logp)
+            yield from _slow_series("logp", "The log-density", ranks, draws, threshold, rhat_max)
         return
     if draws.is_whole:
-        yield from _frozen(draws, stats.from_start)
-    if stats.missed_odds is not None:
-        yield from _missed_mode(draws, stats.missed_odds)
+        yield from _frozen(draws, from_start)
+    if missed_odds is not None:
+        yield from _missed_mode(draws, missed_odds)
     if len(draws.chains) > 1:
         yield from _disagreement(draws)
-    yield from _slow_series("size", "The size", draws.sizes, draws, ess_threshold, rhat_max)
-    yield from _slow_items(draws, ess_threshold)
-    yield from _slow_coefficients(draws, ess_threshold)
+    yield from _slow_series("size", "The size", draws.sizes, draws, threshold, rhat_max)
+    yield from _slow_items(draws, threshold)
+    yield from _slow_coefficients(draws, threshold)
 
 
-def _of_slots(
-    draws: SubsetDraws, stats: StepStats, ess_threshold: float, rhat_max: float
-) -> Iterator[Finding]:
-    """Which slots are in use means nothing, so the numbers of points stand for the items."""
-    assert stats.spare_slots is not None
-    if (full := np.mean(stats.spare_slots == 0)) > _MOST_FULL:
+def remedies(dt: Any, draws: SubsetDraws, found: list[Finding], others_lag: bool) -> list[str]:
+    """Each one once. `others_lag` says whether variables outside the subset mix slowly too."""
+    stats = sampler_stats(dt)
+    is_slots = draws.variable + SPARE_SLOTS in stats
+    fixed_size = not np.ptp(draws.sizes) if draws.fixed_size is None else draws.fixed_size
+    key = "slot_moves" if is_slots else "subset_moves"
+    if key in stats:
+        # As a keyword, since a step cannot be made for `select`, which builds its own model.
+        step = "birth_death" if is_slots else "basis_exchange" if fixed_size else "add_delete_swap"
+        stuck = any(finding.check in ("frozen", "modes", "missed") for finding in found)
+        moves = int(stats[key].max()) * (20 if stuck else 4)
+        mixing = f'Give the step more `moves`, as in `{step}={{"moves": {moves}}}`'
+        mixing += "." if stuck else ", or draw more."
+    else:
+        mixing = "Draw more." if is_slots else "Draw more, or give the step more `moves`."
+    if others_lag and not is_slots and "energy" in stats:
+        mixing += " If the variables of NUTS are what holds it back, only more draws will help."
+    return list(dict.fromkeys(finding.remedy or mixing for finding in found))
+
+
+def check_patterns(dt: Any) -> dict[str, list[Finding]]:
+    """No DPP has more close pairs than a Poisson process, so a pattern that does is misfitted.
+
+    The posterior cannot say so: it only piles up at no repulsion.
+    """
+    found: dict[str, list[Finding]] = {}
+    for name, pattern in judged_patterns(dt).items():
+        rng, found[name] = np.random.default_rng(0), []
+        _, chance = pattern.p_values(rng, _FIRST_SIMULATIONS)
+        if chance <= _SUSPECT and (chance := pattern.p_values(rng, SIMULATIONS)[1]) <= _CLUSTERED:
+            message = (
+                "The points cluster: they have more close pairs than independent points with the "
+                f"fitted intensity would (p = {chance:g}). No DPP does, so none fits, and the "
+                "posterior is too sure of the intensity."
+            )
+            remedy = (
+                "If the points are denser in some parts, give `intensity` the covariates or the "
+                "trend. Otherwise use a model of clusters. `plot_k_function` shows the distances."
+            )
+            found[name].append(Finding("clusters", message, [], remedy))
+    return found
+
+
+def _full_slots(spare_slots: Floats) -> Iterator[Finding]:
+    if (full := np.mean(spare_slots == 0)) > _MOST_FULL:
         message = (
             f"The posterior presses against the last slot: all are in use in {full:.0%} of draws, "
             "so it is cut off."
@@ -80,24 +133,25 @@ def _of_slots(
             "points can exist, add one slot, and no weight for it in `size_prior`."
         )
         yield Finding("slots", message, [], remedy)
-    if draws.is_whole and not np.isnan(stats.spare_slots).all():
-        sizes, n_draws = draws.sizes, len(draws.sizes)
-        happened = scipy.sparse.csr_array((np.ones(n_draws, bool), sizes, np.arange(n_draws + 1)))
-        numbers = draws.events(pd.RangeIndex(happened.shape[1]), happened)
-        yield from _frozen(numbers, stats.from_start, "the number of points")
-        if len(draws.chains) > 1:
-            yield from _disagreement(numbers, of_numbers=True)
-        yield from _slow_series(
-            "size", "The number of points", sizes, draws, ess_threshold, rhat_max
-        )
-    if stats.slots_logp is not None and np.ptp(stats.slots_logp) > CONSTANT_SERIES:
-        ranks = scipy.stats.rankdata(stats.slots_logp)
-        yield from _slow_series("logp", "The log-density", ranks, draws, ess_threshold, rhat_max)
+
+
+def _numbers_of_points(
+    draws: SubsetDraws, from_start: Ints | None, threshold: float, rhat_max: float
+) -> Iterator[Finding]:
+    """Which slots are in use means nothing, so the numbers of points stand for the items."""
+    sizes, n_draws = draws.sizes, len(draws.sizes)
+    happened = scipy.sparse.csr_array((np.ones(n_draws, bool), sizes, np.arange(n_draws + 1)))
+    numbers = draws.events(pd.RangeIndex(happened.shape[1]), happened)
+    yield from _frozen(numbers, from_start, "the number of points")
+    if len(draws.chains) > 1:
+        yield from _disagreement(numbers, of_numbers=True)
+    yield from _slow_series("size", "The number of points", sizes, draws, threshold, rhat_max)
 
 
 def _frozen(
     draws: SubsetDraws, from_start: Ints | None, what: str = "the subset"
 ) -> Iterator[Finding]:
+    """`from_start` counts the items in which each draw differs from its chain's start."""
     changed = np.diff((draws.members[1:] != draws.members[:-1]).indptr) > 0
     changes = np.append(False, changed).reshape(draws.shape)[:, 1:].sum(axis=1)
     still = draws.chains[changes == 0].tolist()
@@ -117,6 +171,7 @@ def _frozen(
 
 
 def _missed_mode(draws: SubsetDraws, odds: Floats) -> Iterator[Finding]:
+    """`odds` are of the modes that tuning met and a chain has not visited, against the rest."""
     last = odds.reshape(len(draws.chains), -1)[:, -1]
     if chains := draws.chains[last > _MOST_MISSED_ODDS].tolist():
         message = (
@@ -152,10 +207,9 @@ def _disagreement(draws: SubsetDraws, of_numbers: bool = False) -> Iterator[Find
         f"{shares[high, worst]:.2f} in chain {draws.chains[high]}."
     )
     if gaps[worst] >= _MODE_GAP:
-        check, message = "modes", (
-            f"The chains are in different modes, {evidence} Their average does not weigh the "
-            "modes rightly."
-        )  # fmt: skip
+        check = "modes"
+        message = f"The chains are in different modes, {evidence} "
+        message += "Their average does not weigh the modes rightly."
         message += " If these are near-copies, report `credible_sets`." * (not of_numbers)
     else:
         check = "disagreement"
@@ -173,9 +227,9 @@ def _slow_series(
 ) -> Iterator[Finding]:
     series = values.reshape(draws.shape).astype(float)
     variance, ess, r_hat = series.var(), ess_of(series), r_hat_of(series)
-    failed = [f"its ESS is {ess:.0f}, below {threshold:g}"] * bool(
-        _is_slow(ess, variance, threshold)
-    )
+    failed = []
+    if _is_slow(ess, variance, threshold):
+        failed.append(f"its ESS is {ess:.0f}, below {threshold:g}")
     if variance > 0.1 and r_hat > rhat_max:
         failed.append(f"its R-hat is {r_hat:.3f}, above {rhat_max:g}")
     if failed:
@@ -208,9 +262,8 @@ def _slow_coefficients(draws: SubsetDraws, threshold: float) -> Iterator[Finding
         series = values[:, likely].T.toarray()
         series /= np.abs(series).max(axis=1, keepdims=True).clip(1e-300)
         series -= inside * (series.sum(axis=1) / inside.sum(axis=1))[:, None]
-        varies = (
-            np.ptp(series, axis=1) > CONSTANT_SERIES
-        )  # unlike the subset times constant weights
+        # A subset times constant weights has no spread to judge.
+        varies = np.ptp(series, axis=1) > CONSTANT_SERIES
         ess = np.where(varies, ess_of(series.reshape(-1, *draws.shape)), np.inf)
         if len(culprits := np.unique(items[likely[ess < threshold]])):
             message = (

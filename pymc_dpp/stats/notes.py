@@ -73,10 +73,14 @@ def note_in_store(posterior: Any, model: Any) -> None:
         intensities.to_zarr(posterior.store, group=FITTED_INTENSITY, consolidated=False)
 
 
+def group_of(dt: Any, name: str) -> xr.Dataset:
+    """Empty if there is none, or if `dt` is a bare Dataset or an exact posterior."""
+    return dt[name].to_dataset() if name in getattr(dt, "children", ()) else xr.Dataset()
+
+
 def patterns_in(dt: Any, group: str) -> dict[str, xr.DataArray]:
     """The variables whose window the trace notes."""
-    dataset = dt[group].to_dataset() if group in getattr(dt, "children", ()) else {}
-    return {name: variable for name, variable in dataset.items() if HAS_TREND in variable.attrs}
+    return {name: one for name, one in group_of(dt, group).items() if HAS_TREND in one.attrs}
 
 
 def window_of(variable: xr.DataArray) -> Window:

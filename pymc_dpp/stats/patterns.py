@@ -14,8 +14,7 @@ from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.points.spatial.process import checked_intensities
 from pymc_dpp.points.spatial.summaries import Pattern, look_up
 from pymc_dpp.points.spatial.window import as_window
-from pymc_dpp.stats.findings import Finding
-from pymc_dpp.stats.notes import FITTED_INTENSITY, HAS_TREND, patterns_in, window_of
+from pymc_dpp.stats.notes import FITTED_INTENSITY, HAS_TREND, group_of, patterns_in, window_of
 from pymc_dpp.stats.reading import TraceQuery
 
 SIMULATIONS = 999
@@ -27,7 +26,6 @@ _VERDICTS = {
     (False, True): "cluster, so no DPP fits",
     (True, True): "repel at some distances and cluster at others, so no DPP fits",
 }
-_ALARM, _SCREEN, _SCREEN_SIMULATIONS = 0.005, 0.1, 49
 
 
 def k_function(
@@ -171,30 +169,13 @@ def compare_with_poisson(
     return pd.DataFrame(list(rows.values()), pd.Index(rows, name="pattern"), columns)
 
 
-def check_patterns(dt: Any) -> dict[str, list[Finding]]:
-    """No DPP has more close pairs than a Poisson process, so a pattern that does is misfitted.
-
-    The posterior cannot say so: it only piles up at no repulsion. Patterns with fewer than two
-    points, or whose trend the trace lacks, are left out.
-    """
-    found: dict[str, list[Finding]] = {}
-    for name, variable in patterns_in(dt, "observed_data").items():
-        if _lacks_trend(dt, variable) or not _has_pairs(variable):
-            continue
-        pattern, rng = _noted_pattern(dt, variable), np.random.default_rng(0)
-        chance, found[name] = pattern.p_values(rng, _SCREEN_SIMULATIONS)[1], []
-        if chance <= _SCREEN and (chance := pattern.p_values(rng, SIMULATIONS)[1]) <= _ALARM:
-            message = (
-                "The points cluster: they have more close pairs than independent points with the "
-                f"fitted intensity would (p = {chance:g}). No DPP does, so none fits, and the "
-                "posterior is too sure of the intensity."
-            )
-            remedy = (
-                "If the points are denser in some parts, give `intensity` the covariates or the "
-                "trend. Otherwise use a model of clusters. `plot_k_function` shows the distances."
-            )
-            found[name].append(Finding("clusters", message, [], remedy))
-    return found
+def judged_patterns(dt: Any) -> dict[str, Pattern]:
+    """A trace's observed patterns, but for those with no pair, or whose trend it lacks."""
+    return {
+        name: _noted_pattern(dt, variable)
+        for name, variable in patterns_in(dt, "observed_data").items()
+        if _has_pairs(variable) and not _lacks_trend(dt, variable)
+    }
 
 
 def without_padding(points: Floats) -> Floats:
@@ -203,7 +184,7 @@ def without_padding(points: Floats) -> Floats:
 
 
 def fitted_intensity(dt: Any, name: Any) -> xr.DataArray | None:
-    return getattr(dt, "children", {}).get(FITTED_INTENSITY, {}).get(name)
+    return group_of(dt, FITTED_INTENSITY).get(name)
 
 
 def _has_pairs(variable: xr.DataArray) -> bool:

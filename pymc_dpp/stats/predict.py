@@ -25,6 +25,7 @@ from pymc_dpp.distributions.selection.regression import (
     SIGMA,
 )
 from pymc_dpp.kernels.columns import as_table, as_weights
+from pymc_dpp.stats.notes import group_of
 from pymc_dpp.stats.reading import TraceQuery, blocks
 
 
@@ -81,11 +82,8 @@ def predict(
     """
     posterior = TraceQuery().dataset(idata, "idata")
     name = _regression_name(posterior, var_name)
-    sigma, constants = (
-        posterior[name + SIGMA],
-        getattr(idata, "children", {}).get("constant_data", ()),
-    )
-    if offset is None and name + HAS_OFFSET in constants:
+    sigma = posterior[name + SIGMA]
+    if offset is None and name + HAS_OFFSET in group_of(idata, "constant_data"):
         raise ValueError(f"`{name}` has an offset, so give that of the new rows in `offset`.")
     draws, rows = _product(posterior[name + COEFFICIENTS], sigma, X_new, "X_new")
     if name + INTERCEPT in posterior:

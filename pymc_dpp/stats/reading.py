@@ -20,8 +20,8 @@ from pymc_dpp._compiled.arrays import Floats, Ints, Numbers
 from pymc_dpp._compiled.waiting import track
 from pymc_dpp.distributions.selection.dependants import ITEMS
 from pymc_dpp.distributions.subsets.base import IGNORED_POTENTIALS
-from pymc_dpp.stats.draws import SubsetDraws, Tracked
-from pymc_dpp.stats.notes import ESTIMATES, FIXED_SIZE, FORCED, PRIOR
+from pymc_dpp.stats.draws import SubsetDraws
+from pymc_dpp.stats.notes import ESTIMATES, FIXED_SIZE, FORCED, PRIOR, group_of
 from pymc_dpp.steps.subsets.methods import FROM_START
 
 _BLOCK = 2**22
@@ -153,9 +153,8 @@ class TraceQuery:
         """
         group = "prior" if self.group == "posterior" else "observed_data"
         applies = self.group == "posterior" or self.group.endswith("_predictive")
-        if not applies or group not in getattr(dt, "children", ()):
+        if not applies or not (dataset := group_of(dt, group)):
             return group, {}
-        dataset = dt[group].to_dataset()
         coords = {
             dim: labels
             for dim, labels in (self.coords or {}).items()
@@ -189,21 +188,21 @@ class TraceQuery:
         if (members := _sparse(variable, dims)) is None:
             return
         *batch, items = (variable.get_index(dim) for dim in variable.dims if dim not in dims)
-        tracked, hanging, owners = None, {}, {}
+        tracked, read_batches, coefficients, owners = None, None, {}, {}
         for key, other in dataset.items():
             if other.attrs.get(ESTIMATES) == name:
                 series = self.select(_laid_out_like(other, whole))
-                tracked = Tracked(key, partial(_batch_means, series, dims))
+                tracked, read_batches = key, partial(_batch_means, series, dims)
             elif groups is not None and key in groups and not batch:
                 other, own = self._grouped(other, groups[key], whole.get_index(items.name), items)
                 if own is not None:
                     support = members[:, own.to_numpy()]
                     if (values := _sparse(other, dims, support)) is not None:
-                        hanging[key], owners[key] = values, own
-            elif groups is not None and _could_hang_on(other, whole):
+                        coefficients[key], owners[key] = values, own
+            elif groups is not None and _could_be_coefficients(other, whole):
                 twin = self.select(_laid_out_like(other, whole))
                 if (values := _sparse(twin, dims, members)) is not None:
-                    hanging[key], owners[key] = values, pd.Series(np.arange(len(items)), items)
+                    coefficients[key], owners[key] = values, pd.Series(np.arange(len(items)), items)
         included, prior = (variable.coords.get(name + note) for note in (FORCED, PRIOR))
         for number, place in enumerate(np.ndindex(*map(len, batch))):
             selection = {index.name: index[at] for index, at in zip(batch, place, strict=True)}
@@ -213,7 +212,7 @@ class TraceQuery:
                 items=items,
                 members=members[:, part],
                 chains=variable.get_index(dims[0]) if len(dims) > 1 else pd.RangeIndex(1),
-                coefficients={k: v[:, part] if batch else v for k, v in hanging.items()},
+                coefficients={k: v[:, part] if batch else v for k, v in coefficients.items()},
                 owners=owners,
                 variable=name,
                 selection=selection,
@@ -222,6 +221,7 @@ class TraceQuery:
                 included=None if included is None else included.to_numpy().astype(bool),
                 prior=None if prior is None else prior.to_numpy(),
                 tracked=tracked,
+                read_batches=read_batches,
             )
 
     def _grouped(
@@ -251,12 +251,9 @@ def as_ci_prob(value: Any) -> float:
 
 def _groups(dt: Any) -> dict[str, Ints]:
     """For a variable with `groups`, the model's data hold the position of each entry's item."""
-    data = (
-        dt["constant_data"].to_dataset() if "constant_data" in getattr(dt, "children", ()) else {}
-    )
     return {
         key.removesuffix(ITEMS): positions.to_numpy()
-        for key, positions in data.items()
+        for key, positions in group_of(dt, "constant_data").items()
         if key.endswith(ITEMS) and positions.ndim == 1 and positions.dtype.kind in "iu"
     }
 
@@ -275,14 +272,13 @@ def sampler_stats(dt: Any) -> xr.Dataset:
 
 def _stats_by_name(dt: Any) -> dict[str, list[xr.DataArray]]:
     """A Zarr trace puts the step's number before each."""
-    stats = dt["sample_stats"].to_dataset() if "sample_stats" in getattr(dt, "children", ()) else {}
     found = defaultdict(list)
-    for key in stats:
-        found[re.sub(r"^sampler_\d+__", "", key)].append(stats[key])
+    for key, values in group_of(dt, "sample_stats").items():
+        found[re.sub(r"^sampler_\d+__", "", key)].append(values)
     return found
 
 
-def _could_hang_on(other: xr.DataArray, subset: xr.DataArray) -> bool:
+def _could_be_coefficients(other: xr.DataArray, subset: xr.DataArray) -> bool:
     """Dimensions that the model did not name are paired by position."""
     if other.dtype.kind != "f" or other.shape != subset.shape or other.name == subset.name:
         return False

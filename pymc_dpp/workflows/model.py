@@ -1,6 +1,6 @@
 """The PyMC model that `select` builds."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,21 +35,15 @@ _WIDEST_LEVEL = 3.0
 """A rare level's prior over a standardised column's. A level of 1 row in 9 has about this."""
 
 
-class Priors(NamedTuple):
-    size_prior: Any
-    repulsion: Any
-    g: Any
-    heredity: bool
-
-
-def build_model(problem: Problem, family: str, priors: Priors) -> Any:
+def build_model(
+    problem: Problem, family: str, size_prior: Any, repulsion: Any, g: Any, heredity: bool
+) -> Any:
     design, (X, covariates) = problem.layout.design, problem.matrices
     n_terms, weights = len(design.terms), problem.response.frequencies
     shared = {} if (weights == 1).all() else {"weights": weights}
     if covariates.size:
         shared["covariates"] = pd.DataFrame(covariates, columns=design.covariates)
     groups = None if design.columns.equals(design.terms) else design.terms[design.groups]
-    size_prior, repulsion = priors.size_prior, priors.repulsion
     if size_prior is None:
         size_prior = scipy.stats.betabinom(n_terms, 1, max(n_terms / _MEAN_SIZE - 1, 1))
     repulsion = REPULSION if repulsion is None else repulsion
@@ -57,11 +51,11 @@ def build_model(problem: Problem, family: str, priors: Priors) -> Any:
         kernel = correlation(_labelled(X, design.terms), repulsion, **shared)
     else:
         kernel = correlation(X, repulsion, groups=groups, **shared)
-    g = G if priors.g is None else priors.g
+    g = G if g is None else g
     with pm.Model(coords={"term": design.terms}, model=None) as model:
         selected = LEnsemble("selected", kernel, size_prior=size_prior, dims="term")
         track_inclusion(selected)
-        if priors.heredity and any(design.needs.values()):
+        if heredity and any(design.needs.values()):
             needs = {design.terms[term]: design.terms[own] for term, own in design.needs.items()}
             Heredity("heredity", selected, needs)
         if family == "gaussian":

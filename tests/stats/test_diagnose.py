@@ -209,7 +209,7 @@ def test_each_limit_and_remedy_is_said_once(capsys):
     trace["sample_stats"] = xr.Dataset({"subset_moves": (("chain", "draw"), np.full((4, 1000), 7))})
     dpp.diagnose(trace, rhat_max=50)
     report = " ".join(capsys.readouterr().out.split())
-    assert report.count("AddDeleteSwap(moves=28)") == report.count("`sigma`") == 1
+    assert report.count('add_delete_swap={"moves": 28}') == report.count("`sigma`") == 1
     assert "The size mixes slowly: its ESS is" in report
     assert "R-hat" not in report
 
@@ -219,7 +219,7 @@ def test_the_step_in_the_remedy_follows_the_model_and_not_the_stuck_draws(capsys
         subset = dpp.LEnsemble("s", np.diag([1e12, 1e12, 1e-12]))
         trace = sample(100, initvals={subset: np.array([1, 1, 0])})
     assert dpp.diagnose(trace)
-    assert "dpp.AddDeleteSwap(moves=" in capsys.readouterr().out
+    assert "add_delete_swap={" in capsys.readouterr().out
 
 
 def on_slots(numbers, n_slots=6, offsets=0.0):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import pymc_dpp as dpp
-from pymc_dpp.workflows.model import Priors, build_model
+from pymc_dpp.workflows.model import build_model
 from pymc_dpp.workflows.tables import read_problem
 from tests.oracles import assert_mean_matches
 from tests.workflows.people import people, select
@@ -24,7 +24,7 @@ FORMULA = "y ~ school * sex + income * year"
 
 def exact(formula, data, always=None, weights=None, offset=None, heredity=True, g=None):
     problem = read_problem(formula, data, always, "gaussian", weights, offset, "raise")
-    model = build_model(problem, "gaussian", Priors(None, None, g, heredity))
+    model = build_model(problem, "gaussian", None, None, g, heredity)
     return dpp.exact_posterior(model).inclusion
 
 
