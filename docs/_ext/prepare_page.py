@@ -31,3 +31,5 @@ options = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["pytest"]["i
 for rule in options["filterwarnings"]:
     if rule.startswith("ignore:"):
         warnings.filterwarnings("ignore", rule.split(":")[1])
+# Whether a Pareto k crosses its limit depends on the draws. Readers should see it if one does.
+warnings.filterwarnings("always", "Estimated shape parameter of Pareto distribution")
