@@ -29,14 +29,13 @@ def spectra(kind, rng):
 
 
 def fit(observed, draws):
-    """The posterior draws of β."""
-    with pm.Model():
-        beta = pm.LogNormal("beta", 0.5, 1)
-        spread = pm.LogNormal("spread", 2, 2)
-        eigenvalues = pm.Data("eigenvalues", observed)
-        dpp.HermiteEnsemble("spectra", SIZE, beta, spread=spread, observed=eigenvalues)
+    """The posterior draws of β, for each kind. The kinds share no parameter."""
+    with pm.Model(coords={"kind": list(KINDS)}):
+        beta = pm.LogNormal("beta", 0.5, 1, dims="kind")
+        spread = pm.LogNormal("spread", 2, 2, dims="kind")
+        dpp.HermiteEnsemble("spectra", SIZE, beta, spread=spread, observed=observed)
         idata = pm.sample(draws, chains=2, cores=1, random_seed=1, quiet=True)
-    return idata.posterior["beta"].values.ravel()
+    return {kind: idata.posterior["beta"].sel(kind=kind).values.ravel() for kind in KINDS}
 
 
 def main(arguments=None):
@@ -44,10 +43,11 @@ def main(arguments=None):
     parser.add_argument("--draws", type=int, default=2000)
     parser.add_argument("--output", type=Path, default=Path("beta.png"))
     options = parser.parse_args(arguments)
-    rng, posteriors = np.random.default_rng(1), {}
+    rng = np.random.default_rng(1)
+    posteriors = fit(np.stack([spectra(kind, rng) for kind in KINDS], axis=1), options.draws)
     figure, axis = plt.subplots(figsize=(8, 3.5), layout="constrained")
     for kind, truth in KINDS.items():
-        beta = posteriors[kind] = fit(spectra(kind, rng), options.draws)
+        beta = posteriors[kind]
         print(f"{kind}: β = {beta.mean():.2f} ± {beta.std():.2f}, in truth {truth}")
         axis.hist(beta, bins=40, density=True, alpha=0.7, label=kind)
         axis.axvline(truth, color="black", linestyle=":")

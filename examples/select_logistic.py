@@ -13,7 +13,8 @@ def main(draws: int = 1000) -> float:
     X, benign = load_breast_cancer(return_X_y=True, as_frame=True)
     train, test, y_train, y_test = train_test_split(X, 1 - benign, random_state=0)
 
-    fit = dpp.select(train, y_train, family="bernoulli", draws=draws, random_seed=0)
+    run = {"draws": draws, "tune": draws // 2, "random_seed": 0}
+    fit = dpp.select(train, y_train, family="bernoulli", **run)
 
     inclusion = fit.terms()["inclusion"]
     print(inclusion.head(8).round(2).to_string())

@@ -15,7 +15,7 @@ from pymc.stats.convergence import (
 
 from pymc_dpp.distributions.selection.dependants import is_subset
 from pymc_dpp.ops.graphs import present_shape
-from pymc_dpp.stats.notes import note_in_memory, patterns_in
+from pymc_dpp.stats.notes import note_in_memory, patterns_in, sampler_stats
 from pymc_dpp.steps.base import SPARE_SLOTS
 
 _FEWEST_JUDGED = 100  # as in PyMC
@@ -28,14 +28,15 @@ def convergence_warnings(pymc_check: Any, idata: Any, model: Any) -> Any:
     """
     if "posterior" not in idata.children or not any(map(is_ours, model.basic_RVs)):
         return pymc_check(idata, model)
-    from pymc_dpp.stats.diagnose import other_variables  # slow to import
-    from pymc_dpp.stats.findings import check_subset, remedies
-    from pymc_dpp.stats.reading import TraceQuery, sampler_stats
-
     rest, posterior = idata.copy(), idata["posterior"].to_dataset()
     stats = rest["sample_stats"] = sampler_stats(idata)
     if posterior.sizes.get("draw", 0) < _FEWEST_JUDGED:
         return pymc_check(rest, model)
+    # They are slow to import, which a run that was interrupted should not wait for.
+    from pymc_dpp.stats.diagnose import other_variables
+    from pymc_dpp.stats.findings import check_subset, remedies
+    from pymc_dpp.stats.reading import TraceQuery
+
     indicators = [rv for rv in model.free_RVs if is_subset(rv)]
     indicators += [v for v in model.deterministics if v.name + SPARE_SLOTS in stats]
     query = TraceQuery([v.name for v in indicators if v.name in posterior])

@@ -11,8 +11,8 @@ import xarray as xr
 
 from pymc_dpp.stats.draws import SubsetDraws
 from pymc_dpp.stats.findings import Finding, check_patterns, check_subset, least_ess, remedies
-from pymc_dpp.stats.notes import patterns_in
-from pymc_dpp.stats.reading import TraceQuery, sampler_stats
+from pymc_dpp.stats.notes import patterns_in, sampler_stats
+from pymc_dpp.stats.reading import TraceQuery
 from pymc_dpp.stats.slots import without_numbering
 from pymc_dpp.stats.tables import ONE_CHAIN
 from pymc_dpp.steps.base import SPARE_SLOTS

@@ -12,8 +12,9 @@ from pymc_dpp._checks.inputs import list_labels
 from pymc_dpp._checks.tolerances import CONSTANT_SERIES
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Numbers
 from pymc_dpp.stats.draws import FEWEST_DRAWS, SubsetDraws, ess_of, r_hat_of
+from pymc_dpp.stats.notes import sampler_stats
 from pymc_dpp.stats.patterns import SIMULATIONS, judged_patterns
-from pymc_dpp.stats.reading import TraceQuery, sampler_stats
+from pymc_dpp.stats.reading import TraceQuery
 from pymc_dpp.steps.base import SLOTS_LOGP, SPARE_SLOTS
 from pymc_dpp.steps.subsets.methods import FROM_START, MISSED_ODDS
 

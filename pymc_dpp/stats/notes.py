@@ -1,6 +1,8 @@
-"""What tables and plots need to know of a model, written into its trace."""
+"""What tables and plots need to know of a model, written into its trace and read back."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -38,8 +40,10 @@ _AVERAGED_DRAWS = 200
 
 
 def note_in_memory(idata: Any, model: Any) -> None:
-    for group in idata.children.values():
+    for name, group in list(idata.children.items()):
         _mark_patterns(group, model)
+        if name.endswith("_predictive") and patterns_in(idata, name):
+            idata[name] = _without_spare_rows(group.to_dataset())
     if "prior" in idata.children:
         _mark_ignored_potentials(idata["prior"], model)
     if "posterior" not in idata.children:
@@ -78,6 +82,26 @@ def group_of(dt: Any, name: str) -> xr.Dataset:
     return dt[name].to_dataset() if name in getattr(dt, "children", ()) else xr.Dataset()
 
 
+def sampler_stats(dt: Any) -> xr.Dataset:
+    """Under their names in memory. Several steps' statistics of one name are stacked, as there."""
+    return xr.Dataset(
+        {
+            name: xr.concat(parts, f"{name}_dim_0").transpose(..., f"{name}_dim_0")
+            if parts[1:]
+            else parts[0]
+            for name, parts in stats_by_name(dt).items()
+        }
+    )
+
+
+def stats_by_name(dt: Any) -> dict[str, list[xr.DataArray]]:
+    """A Zarr trace puts the step's number before each."""
+    found = defaultdict(list)
+    for key, values in group_of(dt, "sample_stats").items():
+        found[re.sub(r"^sampler_\d+__", "", key)].append(values)
+    return found
+
+
 def patterns_in(dt: Any, group: str) -> dict[str, xr.DataArray]:
     """The variables whose window the trace notes."""
     return {name: one for name, one in group_of(dt, group).items() if HAS_TREND in one.attrs}
@@ -108,6 +132,20 @@ def _mark_patterns(group: Any, model: Any) -> None:
             if op.window.polygon is not None:
                 text = op.window.polygon.wkt
             group[pattern.name].attrs.update({WINDOW: text, HAS_TREND: int(op.has_trend)})
+
+
+def _without_spare_rows(draws: xr.Dataset) -> xr.Dataset:
+    """A pattern has room for the prior's largest draws, which may be far more than these need."""
+    for name, pattern in draws.items():
+        if HAS_TREND not in pattern.attrs:
+            continue
+        rows = pattern.dims[-2]
+        if sum(rows in other.dims for other in draws.values()) == 1:
+            filled = ~np.isnan(pattern.to_numpy()[..., 0]).reshape(-1, pattern.sizes[rows])
+            count = np.flatnonzero(filled.any(axis=0)).max(initial=0) + 1
+            draws = draws.isel({rows: slice(count)})
+            draws[name] = draws[name].copy()  # or a view would keep the rest in memory
+    return draws
 
 
 def _fitted_intensities(posterior: Any, model: Any) -> xr.Dataset:

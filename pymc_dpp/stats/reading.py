@@ -1,8 +1,6 @@
 """Finds the subsets in a DataTree, and reads them a block of draws at a time."""
 
-import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +19,7 @@ from pymc_dpp._compiled.waiting import track
 from pymc_dpp.distributions.selection.dependants import ITEMS
 from pymc_dpp.distributions.subsets.base import IGNORED_POTENTIALS
 from pymc_dpp.stats.draws import SubsetDraws
-from pymc_dpp.stats.notes import ESTIMATES, FIXED_SIZE, FORCED, PRIOR, group_of
+from pymc_dpp.stats.notes import ESTIMATES, FIXED_SIZE, FORCED, PRIOR, group_of, stats_by_name
 from pymc_dpp.steps.subsets.methods import FROM_START
 
 _BLOCK = 2**22
@@ -118,7 +116,7 @@ class TraceQuery:
         dataset = self.dataset(dt)
         names = self.names(dataset)
         if self.var_names is None:
-            recorded = set(_stats_by_name(dt))
+            recorded = stats_by_name(dt)
             marked = [name for name in names if name + FROM_START in recorded]
             names = marked or [name for name in names if dataset[name].dtype.kind in "biu"]
         groups = _groups(dt) if coefficients else None
@@ -256,26 +254,6 @@ def _groups(dt: Any) -> dict[str, Ints]:
         for key, positions in group_of(dt, "constant_data").items()
         if key.endswith(ITEMS) and positions.ndim == 1 and positions.dtype.kind in "iu"
     }
-
-
-def sampler_stats(dt: Any) -> xr.Dataset:
-    """Under their names in memory. Several steps' statistics of one name are stacked, as there."""
-    return xr.Dataset(
-        {
-            name: xr.concat(parts, f"{name}_dim_0").transpose(..., f"{name}_dim_0")
-            if parts[1:]
-            else parts[0]
-            for name, parts in _stats_by_name(dt).items()
-        }
-    )
-
-
-def _stats_by_name(dt: Any) -> dict[str, list[xr.DataArray]]:
-    """A Zarr trace puts the step's number before each."""
-    found = defaultdict(list)
-    for key, values in group_of(dt, "sample_stats").items():
-        found[re.sub(r"^sampler_\d+__", "", key)].append(values)
-    return found
 
 
 def _could_be_coefficients(other: xr.DataArray, subset: xr.DataArray) -> bool:

@@ -28,6 +28,7 @@ from pymc_dpp.workflows.variables import Coding, is_numeric
 
 _BROKEN_RELATION = 1e-3
 """In standard deviations. A dependent column may miss its relation by this much in a new row."""
+_MOST_COPIED = 2**24
 
 
 class Matrices(NamedTuple):
@@ -175,7 +176,7 @@ class Design:
         covariates = np.empty((len(table), 0))
         for block in self._always:
             covariates = np.column_stack([covariates, block(coded, covariates, table.index)])
-        numbers = as_floats(table[self._plain], "data")
+        numbers = _numbers(table[self._plain])
         if not self._blocks:
             return Matrices(numbers, covariates)
         require_dense_fit(shape := (len(table), len(self.columns)), "formula", "Use fewer terms.")
@@ -183,6 +184,15 @@ class Design:
         X[:, self._is_plain] = numbers
         X[:, ~self._is_plain] = np.hstack([b(coded, covariates, table.index) for b in self._blocks])
         return Matrices(X, covariates)
+
+
+def _numbers(table: pd.DataFrame) -> Floats:
+    """A copy, unless the table is very large and holds just the array that is needed."""
+    if table.size > _MOST_COPIED and (table.dtypes == np.float64).all():
+        array = table.to_numpy()
+        if array.flags.c_contiguous and np.isfinite(array).all():
+            return np.asarray(array)
+    return as_floats(table, "data")
 
 
 def _needs(candidates: list[Term], always: list[Term]) -> dict[int, list[int]]:

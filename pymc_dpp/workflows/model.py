@@ -62,7 +62,7 @@ def build_model(
             _require_no_shared_level(problem)
             offset = problem.offset if problem.layout.has_offset else None
             table, y = _labelled(X, design.columns), problem.response.values
-            if groups is None and isinstance(X, np.ndarray):  # it is a checked copy already
+            if groups is None and isinstance(X, np.ndarray):  # it is checked already
                 table = pt.constant(X)
             LinearRegression(
                 "y", table, selected, observed=y, g=g, groups=groups, offset=offset, **shared

@@ -250,7 +250,7 @@ class Fit:
         kinds = ["_mean", "_new"][: intervals * (1 if self.family in LOGISTIC else 2)]
         names = ["mean", *(name + kind for kind in kinds for name in interval.names)]
         parts = [np.empty((0, len(names)))]
-        for means in self._means(X, covariates, shifts):
+        for means in self._means(X, covariates, shifts, intervals):
             draws = [means if kind == "_mean" else self._noisy(means, rng) for kind in kinds]
             parts.append(np.column_stack([means.mean(axis=1), *map(interval.around, draws)]))
         return pd.DataFrame(np.vstack(parts), rows, names)
@@ -258,19 +258,27 @@ class Fit:
     def _draws(self, name: str) -> Floats:
         return np.vstack(list(blocks(self.idata["posterior"][name], _DRAW)))
 
-    def _means(self, X: Any, covariates: Floats, shifts: Floats) -> Iterator[Floats]:
-        """Blocks of rows, with a column for each draw."""
+    def _means(
+        self, X: Any, covariates: Floats, shifts: Floats, intervals: bool
+    ) -> Iterator[Floats]:
+        """Blocks of rows, with a column for each draw, or one for their mean if that suffices."""
         stored = blocks(self.idata["posterior"]["y_coefficients"], _DRAW)
         coefficients = scipy.sparse.vstack([*map(scipy.sparse.csr_array, stored)], format="csr")
-        intercepts = self._draws("y_intercept").ravel()
-        others = self._draws("y_covariate_coefficients") if covariates.size else None
+        intercepts = self._draws("y_intercept")
+        others = np.empty((len(intercepts), 0))
+        if covariates.size:
+            others = self._draws("y_covariate_coefficients")
+        if self.family == "gaussian" and not intervals:
+            coefficients, intercepts, others = (
+                draws.mean(axis=0)[None] for draws in (coefficients, intercepts, others)
+            )
         step = 1 + _MOST_CELLS // len(intercepts)
         for start in track(range(0, len(shifts), step), "Predicting"):
             rows = slice(start, start + step)
             linear = X[rows] @ coefficients.T
             linear = linear.toarray() if scipy.sparse.issparse(linear) else linear
-            linear += intercepts + shifts[rows, None]
-            if others is not None:
+            linear += intercepts.T + shifts[rows, None]
+            if others.size:
                 linear += covariates[rows] @ others.T
             yield inverse_link(self.family)(linear)
 

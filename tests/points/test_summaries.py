@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pymc_dpp as dpp
-from pymc_dpp.points.spatial.summaries import Pattern, global_envelope
+from pymc_dpp.points.spatial.summaries import Pattern, _pixels, global_envelope
 from pymc_dpp.points.spatial.window import as_window
 
 PINES = pd.read_csv(Path(__file__).parents[2] / "examples/data/swedishpines.csv")
@@ -62,6 +62,14 @@ def test_independent_points_give_poissons_values(window, intensity):
             for x in patterns
         ]
         assert (np.abs(np.mean(ratios, axis=0) - 1) < 4 * stats.sem(ratios)).all()
+
+
+def test_the_pixels_of_a_polygon_in_several_parts_and_its_width():
+    polygon = HOLED | shapely.Point(120, 40).buffer(15) | shapely.box(40, 40, 45, 50)
+    x, y = np.linspace(-3.3, 141, 200), np.linspace(-1.7, 99, 150)
+    assert (_pixels(polygon, x, y) == shapely.intersects_xy(polygon, x[:, None], y)).all()
+    strip = shapely.Polygon([(0, 0), (300, 400), (296, 403), (-4, 3)])
+    assert Pattern(np.eye(2), as_window(strip)).reach == pytest.approx(5, abs=0.3)
 
 
 def test_tables_maps_and_other_units_give_the_same():

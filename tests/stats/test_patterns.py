@@ -80,6 +80,19 @@ def test_the_window_and_the_trend_survive_every_sampler_and_store(tmp_path):
         assert fitted == pytest.approx(trace.posterior["level"].mean().item(), rel=0.08)
 
 
+def test_the_window_survives_smc():
+    with pm.Model():
+        dpp.SpatialDPP("clumps", SQUARE, pm.LogNormal("intensity", 3, 1), 0.0, observed=CLUMPS)
+        options = {"chains": 1, "cores": 1, "random_seed": 0, "progressbar": False}
+        trace = pm.sample_smc(30, compute_convergence_checks=False, **options)
+    assert_frame_equal(dpp.k_function(trace), dpp.k_function(CLUMPS, SQUARE))
+
+
+def test_predictive_draws_are_as_long_as_the_longest():
+    for draws in sloped().posterior_predictive["trees"], on_a_line().prior_predictive["times"]:
+        assert draws[:, :, -1].notnull().any()
+
+
 def test_a_fitted_trend_is_not_taken_for_clusters(capsys):
     options = {"num_samples": 99, "random_seed": 0}
     assert dpp.compare_with_poisson(sloped(), **options)["verdict"]["trees"] == "like Poisson"

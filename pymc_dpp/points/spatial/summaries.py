@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
 
-from pymc_dpp._compiled.arrays import Floats, Numbers
+from pymc_dpp._compiled.arrays import Bools, Floats, Numbers
 from pymc_dpp._compiled.waiting import track
 from pymc_dpp.points.cubature import legendre
 from pymc_dpp.points.spatial.families import ball_volume, sphere_areas
@@ -55,6 +56,23 @@ def look_up(table: Floats, window: Window, points: Floats) -> Floats:
     return np.asarray(table[tuple(cells.clip(0, np.subtract(table.shape, 1)).T)])
 
 
+def _pixels(polygon: Any, x: Floats, y: Floats) -> Bools:
+    """Whether each point of a grid is inside: whether an odd number of edges pass below it."""
+    import shapely
+
+    rings = shapely.get_rings(shapely.get_parts(polygon))
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    start, end = (ends[ring[:-1] == ring[1:]] for ends in (corners[:-1], corners[1:]))
+    first, last = np.sort(np.searchsorted(x, [start[:, 0], end[:, 0]]), axis=0)
+    edges = np.repeat(np.arange(len(start)), last - first)  # once for each column that they span
+    columns = first[edges] + np.arange(len(edges)) - np.searchsorted(edges, edges)
+    (left, low), (width, rise) = start[edges].T, (end - start)[edges].T
+    crossed = np.zeros((len(x), len(y) + 1), dtype=bool)
+    rows = np.searchsorted(y, low + (x[columns] - left) / width * rise)
+    np.logical_xor.at(crossed, (columns, rows), True)
+    return np.logical_xor.accumulate(crossed[:, :-1], axis=1)
+
+
 def _close_pairs(points: Floats, reach: float) -> tuple[Numbers, Numbers, Floats]:
     """Each pair once, and its distance."""
     first, second = scipy.spatial.KDTree(points).query_pairs(reach, output_type="ndarray").T
@@ -80,10 +98,10 @@ class Pattern:
         sides = self.window.sides
         cells = min(_OVERLAP_CELLS * sides.prod() / self.window.volume, _MOST_OVERLAP_CELLS)
         axes = cell_centres(self.window, cells)
-        counts = np.array([len(axis) for axis in axes])
-        inside = self.window.contains(grid(axes)).reshape(counts)
-        power = np.abs(scipy.fft.rfftn(inside, 2 * counts)) ** 2
-        return scipy.fft.irfftn(power, 2 * counts).round() / inside.sum(), sides / counts
+        inside = _pixels(self.window.polygon, *axes).astype(np.float32)
+        padded = [scipy.fft.next_fast_len(2 * count, real=True) for count in inside.shape]
+        table = scipy.fft.irfftn(np.abs(scipy.fft.rfftn(inside, padded)) ** 2, padded)
+        return table.round() / np.count_nonzero(inside), sides / inside.shape
 
     def overlap(self, shifts: Floats) -> Floats:
         """The share of the window that stays in it under each shift: its set covariance."""
@@ -91,7 +109,8 @@ class Pattern:
             return np.asarray((1 - np.abs(shifts) / self.window.sides).prod(1))
         table, pixel = self._polygon_overlaps
         places = (shifts / pixel).T
-        return np.asarray(scipy.ndimage.map_coordinates(table, places, order=1, mode="grid-wrap"))
+        shares = scipy.ndimage.map_coordinates(table, places, float, order=1, mode="grid-wrap")
+        return np.asarray(shares)
 
     @cached_property
     def reach(self) -> float:
@@ -99,9 +118,9 @@ class Pattern:
         if self.window.polygon is None:
             return float(self.window.sides.min())
         table, pixel = self._polygon_overlaps
-        empty = np.argwhere(table == 0)
-        shifts = np.minimum(empty, table.shape - empty) * pixel
-        return float(np.linalg.norm(shifts, axis=1).min())
+        x, y = (np.fft.fftfreq(n, 1 / n) * side for n, side in zip(table.shape, pixel, strict=True))
+        half = len(x) // 2 + 1  # a shift and its opposite overlap alike
+        return float(np.sqrt((x[:half, None] ** 2 + y**2)[table[:half] == 0].min()))
 
     def default_distances(self) -> Floats:
         return np.linspace(0, min(_SPACINGS * self.spacing, self.reach / 3), 101)
