@@ -7,8 +7,8 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
-import common  # noqa: F401  (one thread)
 import numpy as np
+from common import timed
 
 import pymc_dpp as dpp
 
@@ -34,16 +34,21 @@ def seconds_each(work: Callable[[], object]) -> float:
 def speed(rscript: str, n: int, family: str, smoothness: float | None, repulsion: float) -> None:
     rng = np.random.default_rng(0)
 
-    def frozen(intensity: float):
+    def frozen(intensity: float, repulsion: float):
         return dpp.SpatialDPP.frozen(
             SQUARE, intensity, repulsion, family=family, smoothness=smoothness
         )
 
-    process = frozen(n)
+    process = frozen(n, repulsion)
     process.sample()
     again = seconds_each(lambda: process.sample(random_seed=rng))
-    # As in predictive sampling, no two draws have the same parameters.
-    afresh = seconds_each(lambda: frozen(n + rng.normal() / 100).sample(random_seed=rng))
+
+    def predictive():
+        """No two draws have the same parameters, which spread as a posterior's would."""
+        law = frozen(rng.normal(n, n**0.5), repulsion * rng.uniform(0.95, 1.05))
+        return law.sample(random_seed=rng)
+
+    afresh = timed(lambda: [predictive() for _ in range(100)])[1] / 100
     arguments = [family, n, process.lengthscale, smoothness or 0, 3 if n < 200 else 1]
     command = [rscript, Path(__file__).with_suffix(".R"), *map(str, arguments)]
     theirs = float(subprocess.check_output(command, text=True).split()[0])
@@ -58,9 +63,8 @@ def speed(rscript: str, n: int, family: str, smoothness: float | None, repulsion
 def growth(n: int, family: str, smoothness: float | None, repulsion: float) -> None:
     process = dpp.SpatialDPP.frozen(SQUARE, n, repulsion, family=family, smoothness=smoothness)
     tracemalloc.start()
-    started = time.process_time()
-    process.sample(random_seed=0)
-    seconds, peak = time.process_time() - started, tracemalloc.get_traced_memory()[1]
+    seconds = timed(lambda: process.sample(random_seed=0))[1]
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     print(f"{family}, repulsion {repulsion}, {n:,} points: {seconds:.2f} s, {peak / 1e6:.1f} MB")
 
@@ -73,6 +77,6 @@ if __name__ == "__main__":
         for n in (100, 400):
             speed(rscript, n, *model)
     for model in MODELS:
-        growth(2000 if model == ("bessel", None, 0.9) else 10_000, *model)
+        growth(5000 if model == ("bessel", None, 0.9) else 10_000, *model)
     for n in (100_000, 1_000_000):
         growth(n, *MODELS[0])

@@ -51,7 +51,7 @@ def test_draws_match_the_intensity_and_the_variance_of_sums(n, a, b, count):
 
 def test_the_blocked_chain_rule_has_the_same_law(monkeypatch):
     monkeypatch.setattr(projection, "_MOST_WITHOUT_BLAS", 0)
-    monkeypatch.setattr(projection, "_BLOCK", 4)
+    monkeypatch.setattr(projection, "BLOCK", 4)
     assert_draws_match(7, [0.5, -0.5], [-0.07, -0.5], 3000)
 
 

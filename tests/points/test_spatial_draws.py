@@ -127,7 +127,8 @@ def test_points_out_of_reach_change_almost_no_decision(family, d, repulsion):
 def test_bessel_eigenfunctions_give_the_kernel_and_stay_below_their_bound(sides):
     kernel, sides = kernel_of("bessel", len(sides), 1.0), np.array(sides)
     functions = prolates.Eigenfunctions(tuple(np.pi * kernel.bandwidth * sides))
-    points, rows, bounds = functions._evaluate(np.random.default_rng(0), functions._vectors, 300)
+    rng, basis = np.random.default_rng(0), np.eye(sum(map(len, functions.values)))
+    points, rows, bounds = functions._evaluate(rng, functions.vectors, basis, 300)
     points *= sides / 2
     t = np.linalg.norm(points[:, None] - points, axis=2) / kernel.lengthscale
     summed = rows * np.concatenate(functions.values) @ rows.T / np.prod(sides / 2)
@@ -183,7 +184,7 @@ def test_many_points_take_little_memory(family, repulsion):
     ("family", "sides", "message"),
     [
         ("gaussian", [2000, 2000], "limit is 1,000,000. Lower `intensity`"),
-        ("bessel", [100, 100], "`repulsion` of 0.5 at most"),
+        ("bessel", [150, 150], "`repulsion` of 0.5 at most"),
         ("matern", [1e9, 1e-6], "`window` is so thin"),
     ],
 )

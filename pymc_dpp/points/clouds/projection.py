@@ -5,6 +5,7 @@ way, and one compiled loop takes or leaves them.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from pymc_dpp.linalg.vectors import dot
 
 MOST_FUNCTIONS = 10_000
 _MOST_WITHOUT_BLAS = 128
-_BLOCK = 96
+BLOCK = 96
+"""About how many points of a large draw are taken between two calls of BLAS."""
 
 
 class Proposals(NamedTuple):
@@ -54,7 +56,7 @@ def draw_projections(
     points = np.empty((n_draws, n, dimension))
     if n > _MOST_WITHOUT_BLAS:
         for draw in track(range(n_draws), "Drawing"):
-            _draw_large(rng, propose, draw, points[draw])
+            draw_in_blocks(rng, partial(_projected, propose, draw), points[draw])
     elif n:
         for part in row_blocks(n_draws, 4 * n * (n + dimension)):
             _draw_together(rng, propose, part.start, points[part])
@@ -71,16 +73,26 @@ def _draw_together(rng: np.random.Generator, propose: Propose, first: int, point
         _take(found.points, found.rows, thresholds, active, bases, counts, points)
 
 
-def _draw_large(rng: np.random.Generator, propose: Propose, draw: int, points: Floats) -> None:
-    """Proposals are written in a basis of what is not yet spanned, which shrinks block by block."""
+def _projected(propose: Propose, draw: int, unspanned: Floats) -> Proposals:
+    n, n_left = unspanned.shape
+    found = propose(np.array([draw]), BLOCK * min(n // n_left, 4))
+    return found._replace(rows=found.rows @ unspanned)
+
+
+def draw_in_blocks(
+    rng: np.random.Generator, propose: Callable[[Floats], Proposals], points: Floats
+) -> None:
+    """One draw. `propose` writes its rows in a given basis of what is not yet spanned.
+
+    That basis shrinks with each block of points, by Householder's reflections.
+    """
     n, only = len(points), np.zeros(1, np.int64)
     unspanned = np.eye(n, order="F")
     while n_left := unspanned.shape[1]:
-        found = propose(only + draw, _BLOCK * min(n // n_left, 4))
-        thresholds = found.envelopes * (1 - rng.random(found.envelopes.shape))
-        rows, counts = (found.rows[0] @ unspanned)[None], np.zeros(1, np.int64)
+        proposed, rows, envelopes = propose(unspanned)
+        thresholds, counts = envelopes * (1 - rng.random(envelopes.shape)), np.zeros(1, np.int64)
         bases = np.empty((1, min(rows.shape[1:]), n_left))
-        _take(found.points, rows, thresholds, only, bases, counts, points[None, n - n_left :])
+        _take(proposed, rows, thresholds, only, bases, counts, points[None, n - n_left :])
         if taken := counts[0]:
             mirrors, factors, _ = scipy.linalg.lapack.dgeqrt(min(taken, 32), bases[0, :taken].T)
             unspanned = scipy.linalg.lapack.dgemqrt(

@@ -9,12 +9,12 @@ from pymc_dpp._compiled.waiting import track
 from pymc_dpp.points.process import PointFunction, thinned
 from pymc_dpp.points.spatial.arrivals import Arrivals
 from pymc_dpp.points.spatial.families import StationaryKernel
-from pymc_dpp.points.spatial.prolates import eigenfunctions, n_functions
+from pymc_dpp.points.spatial.prolates import draw_bessel, n_functions
 from pymc_dpp.points.spatial.window import Window
 
 MOST_POINTS = 1_000_000
 _MOST_SIMULATED = 20_000_000
-_FEW_FUNCTIONS, _MOST_FUNCTIONS = 100, 2500
+_FEW_FUNCTIONS, _MOST_FUNCTIONS = 100, 5000
 """In each of the Bessel family's eigenproblems."""
 _MOST_FAR_SHARE, _MOST_EXCESS_VARIANCE = 0.03, 0.003
 """Past either, the Bessel family is not local enough for arrivals."""
@@ -52,8 +52,7 @@ def _sampler(kernel: StationaryKernel, sides: Floats) -> Callable[[np.random.Gen
         return lambda rng: rng.random((rng.poisson(mean), len(sides))) * sides
     arrivals = Arrivals(kernel, sides)
     if kernel.family == "bessel":
-        bandwidths = np.pi * kernel.bandwidth * sides
-        size = n_functions(bandwidths) / 2 ** len(sides)
+        size = n_functions(np.pi * kernel.bandwidth * sides) / 2 ** len(sides)
         if (
             size <= _FEW_FUNCTIONS
             or arrivals.far_share > _MOST_FAR_SHARE
@@ -66,8 +65,7 @@ def _sampler(kernel: StationaryKernel, sides: Floats) -> Callable[[np.random.Gen
                     f"{_MOST_FUNCTIONS:,}. Use another `family`, a smaller `window`, or a "
                     "`repulsion` of 0.5 at most."
                 )
-            functions = eigenfunctions(tuple(bandwidths))
-            return lambda rng: (functions.draw(rng, kernel.peak) + 1) * sides / 2
+            return lambda rng: draw_bessel(rng, kernel, sides)
     if arrivals.n_simulated > _MOST_SIMULATED:
         raise MemoryError(
             f"`window` is so thin that a draw would simulate {arrivals.n_simulated:,.0f} points "

@@ -188,9 +188,10 @@ def _log_det(
 
     def gradient() -> tuple[Floats, ...]:
         in_border = solved = solve(border, trans="T")
-        inverse, in_corner = _inverse(block), _inverse(corner)
+        # Single precision is twice as fast, and a sampler's law rests on the value alone.
+        inverse, in_corner = _inverse(block.astype(np.float32)), _inverse(corner)
         if border.size:
-            in_border = scipy.linalg.blas.dsymm(1.0, inverse.T, solved.T, lower=1).T
+            in_border = scipy.linalg.blas.ssymm(1.0, inverse.T, solved.T, lower=1).T.astype(float)
         in_corner -= in_border @ solved.T
         in_high, in_roots = radial.collect(in_corner, tables.high, *point_pairs)
         in_low = 2 * radial.collect(np.ascontiguousarray(in_border), tables.low, *mixed_pairs)[0]
@@ -206,7 +207,7 @@ def _inverse(factor: Floats) -> Floats:
     """Its upper triangle, from a lower Cholesky factor, which is lost."""
     if not factor.size:
         return factor
-    return scipy.linalg.lapack.dpotri(factor, lower=1, overwrite_c=1)[0].T
+    return scipy.linalg.get_lapack_funcs("potri", [factor])(factor, lower=1, overwrite_c=1)[0].T
 
 
 class Nystrom:

@@ -33,7 +33,7 @@ def hankel(dimension: int, rows: int, low: float, high: float) -> tuple[Floats, 
 @inner
 def cubic_weights(t: float) -> tuple[float, float, float, float]:
     """Lagrange's, for values at -1, 0, 1 and 2."""
-    outer, middle = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+    outer, middle = t * (t - 1) * (1 / 6), (t + 1) * (t - 2) / 2
     return outer * (2 - t), middle * (t - 1), -middle * t, outer * (t + 1)
 
 
