@@ -21,6 +21,7 @@ from pymc_dpp.distributions.selection.dependants import dependants_in, is_subset
 from pymc_dpp.distributions.subsets.sparse import without_large_observations
 from pymc_dpp.stats import after_sampling, notes
 from pymc_dpp.steps import assignment
+from pymc_dpp.steps.base import BlockStep
 from pymc_dpp.steps.mixture import SplitMerge, intact_mixtures
 from pymc_dpp.steps.subsets.methods import SubsetStep
 from pymc_dpp.steps.traces import converted, traces_for
@@ -75,8 +76,8 @@ def _most_competent(model: Any, kinds: list[Any]) -> dict[Any, list[Any]]:
 def _instantiate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     """Subsets move first, so that they replace a forbidden start before NUTS would refuse it."""
     kinds, options = kwargs.get("selected_steps") or (), kwargs.get("step_kwargs") or {}
-    if pymc.NUTS not in kinds and any(issubclass(kind, assignment.JOINT) for kind in kinds):
-        # The subset's step may have taken all that NUTS would have had.
+    if pymc.NUTS not in kinds and any(issubclass(kind, BlockStep) for kind in kinds):
+        # This package's steps may have taken all that NUTS would have had.
         kwargs["step_kwargs"] = {name: own for name, own in options.items() if name != "nuts"}
     return assignment.in_order(model, original(model, *args, **kwargs))
 
@@ -84,9 +85,9 @@ def _instantiate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
 @_around(mcmc, "init_traces")
 def _traces(original: Any, **kwargs: Any) -> Any:
     """PyMC's own would hold every 0 of every draw, and compile once for each chain."""
-    if kwargs["backend"] is None and any(map(is_subset, kwargs["model"].free_RVs)):
+    alone = isinstance(kwargs["step"], BlockStep)
+    if kwargs["backend"] is None and (alone or any(map(is_subset, kwargs["model"].free_RVs))):
         names = "model", "trace_vars", "step", "initial_point", "chains", "expected_length"
-        alone = isinstance(kwargs["step"], assignment.JOINT)
         if traces := traces_for(*(kwargs[name] for name in names), alone=alone):
             return None, traces
     return original(**kwargs)

@@ -9,15 +9,12 @@ from pymc_dpp.distributions.selection.dependants import dependants_in, hangs_on,
 from pymc_dpp.ops.logp import up_to_a_constant
 from pymc_dpp.steps.base import BlockStep
 from pymc_dpp.steps.dependants.base import subset_of
-from pymc_dpp.steps.mixture import SplitMerge, with_mixtures
+from pymc_dpp.steps.mixture import with_mixtures
 from pymc_dpp.steps.points.birth_death import BirthDeath
 from pymc_dpp.steps.points.point_slice import PointSlice
 from pymc_dpp.steps.points.slot_model import members_of
 from pymc_dpp.steps.subsets.assemble import taken_along
 from pymc_dpp.steps.subsets.methods import SubsetStep
-
-JOINT = SubsetStep | SplitMerge | BirthDeath
-"""The steps that move a subset together with continuous variables."""
 
 
 def revised(model: Any, provided: list[Any], selected: dict[Any, list[Any]]) -> dict[Any, Any]:

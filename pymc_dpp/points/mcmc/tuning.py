@@ -100,6 +100,8 @@ class Tuner:
         history = rounds[:, -1]
         correlation = lag_correlation(history)
         acceptance = tally[ACCEPTED] / (len(history) * self.moves)
+        # The first of many windows has the start's drift, and no Hamiltonian move yet.
+        is_early = self._remaining == max(self._ends) and n <= MOST_POINTS_TOGETHER
         is_good = acceptance > _GOOD_ACCEPTANCE and correlation < _GOOD_CORRELATION
         self.plan = self.plan._replace(period=_LOCAL_PERIOD if is_good else 1)
         if (
@@ -108,7 +110,7 @@ class Tuner:
             and lag_correlation(rounds.reshape(-1, n)) < _CORRELATION_AIM
         ):
             self.moves = 1  # its correlation may be negative, which a second round would square
-        elif self._sets_moves:
+        elif self._sets_moves and not is_early:
             factor = np.log(_CORRELATION_AIM) / np.log(correlation)
             self.moves = min(int(np.ceil(self.moves * np.clip(factor, 0.5, 3))), _MOST_MOVES)
         if 1 < n <= MOST_POINTS_TOGETHER:

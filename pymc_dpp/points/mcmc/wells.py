@@ -33,7 +33,7 @@ class Wells:
         self._modes: dict[bytes, Mode] = {}
 
     def counts(self, t: Floats) -> Any:
-        return np.diff(np.searchsorted(t, self.borders), prepend=0, append=len(t))
+        return np.bincount(self.borders.searchsorted(t, "right"), minlength=len(self.borders) + 1)
 
     def hop(self, t: Floats, rng: np.random.Generator) -> tuple[Floats, float] | None:
         """A proposal and the log of its Jacobian, or None if it would not lead back.

@@ -189,9 +189,9 @@ class SortedBlock:
 
     def _has_room(self, points: Floats, group: Any, shift: float) -> bool:
         """Whether a run would pass no other point, and so still be a run."""
-        around = points[0] + 2 * np.pi if self._is_circular else np.inf
-        gaps = np.diff(points, append=around)
-        return bool((gaps + shift * (np.roll(group, -1) * 1.0 - group) > 0).all())
+        moved = points + shift * group
+        around = moved[0] + 2 * np.pi if self._is_circular else np.inf
+        return bool((moved[1:] > moved[:-1]).all() and moved[-1] < around)
 
 
 def _slice(
@@ -275,7 +275,7 @@ class CloudBlock:
         if law and not self._target.has_terms:
             points = law.draw(rng, value.shape[:-2], value.dtype).astype(float)
         else:
-            points = np.array(self._target.backward(value), order="C")
+            points = self._target.backward(value)
             swaps = self._move(rng, point, points, law.unbatched() if law else None)
         return {**point, self._key: self._target.forward(points[None])[0]}, swaps
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.blocking import PointType
-from pymc.pytensorf import compile
 from pytensor.graph.replace import graph_replace, vectorize_graph
 
-from pymc_dpp._compiled.arrays import Floats
+from pymc_dpp._compiled.arrays import Floats, Numbers
 from pymc_dpp.ops.native.function import NativeCallback, NativeFunction
+from pymc_dpp.ops.templates import SharedFunction
 from pymc_dpp.steps.reader import Reader, as_list
 from pymc_dpp.steps.terms import terms_on
 
@@ -24,13 +25,7 @@ def impossible_start(name: str) -> ValueError:
 
 
 class PointTarget:
-    """The terms that depend on the points. Their own density counts only `with_prior`.
-
-    Attributes
-    ----------
-    forward, backward : callable
-        From an array of draws of the points to their transformed values, and from one value back.
-    """
+    """The terms that depend on the points. Their own density counts only `with_prior`."""
 
     def __init__(self, model: Any, variable: Any, with_prior: bool = False) -> None:
         value, transform = model.rvs_to_values[variable], model.rvs_to_transforms[variable]
@@ -41,8 +36,8 @@ class PointTarget:
             backward = transform.backward(value, *variable.owner.inputs)
         forward = value.type.filter_variable(forward.astype(value.dtype))
         draws = pt.tensor(dtype="float64", shape=(None, *points.type.shape))
-        self.forward = compile([draws], vectorize_graph(forward, {points: draws}), trust_input=True)
-        self.backward = compile([value], backward.astype("float64"))
+        self._forward = SharedFunction([vectorize_graph(forward, {points: draws})], [draws])
+        self._backward = SharedFunction([backward.astype("float64")], [value])
         if with_prior:
             terms.append(model.logp(variable, jacobian=False))
         self._rest = None
@@ -55,6 +50,13 @@ class PointTarget:
     @property
     def has_terms(self) -> bool:
         return self._rest is not None
+
+    def forward(self, draws: Floats) -> Numbers:
+        """The transformed values of an array of draws."""
+        return self._forward(draws)[0]
+
+    def backward(self, value: Numbers) -> Floats:
+        return np.array(self._backward(np.ascontiguousarray(value))[0], order="C")
 
     def bind(self, point: PointType, points: Floats, row: Row) -> tuple[NativeCallback, Floats]:
         """The terms, given the other variables, and the copy of a row that they read."""

@@ -119,7 +119,7 @@ class PointBlock:
             state.points, state.matrices, state.is_shared = self._read(value), {}, state.draws > 0
 
     def _read(self, value: Floats) -> Floats:
-        points = np.array(self._target.backward(value), order="C")
+        points = self._target.backward(value)
         if not self._frozen.supports(points).all():
             raise ValueError(
                 f"The start of `{self._name}` is impossible: its points must ascend strictly, "
