@@ -180,7 +180,10 @@ def _summary(
     sizes, nodes, weights = (np.concatenate([batch[i] for batch in batches]) for i in range(3))
     values = np.concatenate(parts)
     if not np.isfinite(weights).all():
-        raise OverflowError("The weight's mass exceeds the range of floating point.")
+        raise OverflowError(
+            "The weight of `process` is not normalised, and its mass exceeds the range of floating "
+            "point. Use other units, in which its scale is smaller."
+        )
     estimates = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(estimates, np.arange(len(sizes)).repeat(sizes), (values.T * weights).T)
     by_draw = [

@@ -194,7 +194,9 @@ class Ensemble(PointProcess):
             for rows in track(blocks, "Drawing"):
                 result[rows] = self._draw(rng, members[rows])
         if not np.isfinite(result).all():
-            raise OverflowError("The points exceed the range of floating point. Use other units.")
+            raise OverflowError(
+                "The points exceed the range of floating point. Give their scale in other units."
+            )
         if not self.point_shape:
             separate(result, self.lower, self.upper)
         elif self.upper < np.inf:  # anything nearer would not survive a transform and its inverse

@@ -106,8 +106,7 @@ class PointDistribution(Continuous, metaclass=_WithRandomVariable):
                     "parameter is the same for all slots. Make a variable for each set of points."
                 )
         if _observed is not None:
-            rows = _observed[:, None] if is_symbolic(size) else _observed
-            _require_support(frozen, rows, is_sorted=not (point_shape or is_symbolic(size)))
+            _require_support(frozen, _observed[:, None] if is_symbolic(size) else _observed)
         return super().dist([size, *tensors], point_shape=_point_shape, **options)
 
     @classmethod
@@ -159,15 +158,20 @@ def _require_ending(
         )
 
 
-def _require_support(frozen: type[Ensemble], observed: Any, is_sorted: bool) -> None:
-    if not (possible := np.atleast_1d(frozen.supports(observed))).all():
-        row = ", ".join(map(str, np.argwhere(~possible)[0]))
-        bounds = f"between {frozen.lower:g} and {frozen.upper:g}"
-        rule = f"ascend strictly, {bounds}. Sort each row with `np.sort`"
-        raise ValueError(
-            f"Row {row} of `observed` is impossible: points must "
-            f"{rule if is_sorted else f'lie strictly {bounds}'}."
-        )
+def _require_support(frozen: type[Ensemble], observed: Any) -> None:
+    if (possible := np.asarray(frozen.supports(observed))).all():
+        return
+    row = tuple(np.argwhere(~possible)[0].tolist())
+    if not frozen.supports(observed[row][:, None]).all():
+        rule = f"lie strictly between {frozen.lower:g} and {frozen.upper:g}."
+        rule += " Take angles modulo 2π, and then sort them." * (frozen.upper == 2 * np.pi)
+    elif np.diff(np.sort(observed[row])).all():
+        rule = "ascend. Sort each row with `np.sort`."
+    else:
+        rule = "differ. If rounding has merged them, add uniform noise of its width, and sort."
+    raise ValueError(
+        f"Row {', '.join(map(str, row)) or 0} of `observed` is impossible: points must {rule}"
+    )
 
 
 @_logprob.register(EnsembleRV)

@@ -168,15 +168,14 @@ def _as_length(value: Any, name: str, ndim: int) -> Any:
 
 
 def _as_scalar(value: Any, name: str, check: Any) -> Any:
+    if np.ndim(value):
+        remedy = " For covariates, pass a function of the points." * (name == "intensity")
+        raise ValueError(
+            f"`{name}` must be a single number, but it has {np.ndim(value)} axes. Give each "
+            f"pattern a variable of its own.{remedy}"
+        )
     if not is_symbolic(value):
         return pt.as_tensor(check(value, name, 0), dtype="float64")
-    if value.ndim:
-        raise ValueError(
-            f"`{name}` must be a single number, but it has {value.ndim} axes. Give each pattern "
-            "a variable of its own."
-            + " For covariates, pass a function of the points."
-            * (name == "intensity")
-        )
     if is_fixed(value):
         check(evaluate(value), name, 0)
     return value.astype("float64")
@@ -185,9 +184,8 @@ def _as_scalar(value: Any, name: str, check: Any) -> Any:
 def _as_observed(window: Window, observed: Any) -> Floats:
     if is_minibatch(observed):
         raise ValueError("A pattern is one observation, so `observed` cannot be a `pm.Minibatch`.")
-    values = observed_values(observed)
-    require_scorable(len(values) if np.ndim(values) else 0)
-    points = window.points(values, "observed")
+    points = window.points(observed_values(observed), "observed")
+    require_scorable(len(points))
     spacing = (window.volume / max(len(points), 1)) ** (1 / window.dimension)
     distances, neighbours = scipy.spatial.KDTree(points).query(points, 2)
     if len(repeated := np.flatnonzero(distances[:, 1] < _SAME_POINT * spacing)):
@@ -195,7 +193,8 @@ def _as_observed(window: Window, observed: Any) -> Floats:
         raise ValueError(
             f"`observed` has {len(repeated)} points that coincide with another, such as rows "
             f"{first} and {second}, and a DPP never repeats a point. If they are one point listed "
-            "twice, drop one. If rounding has merged them, add uniform noise of its width."
+            "twice, drop one. If rounding has merged them, add uniform noise of its width, "
+            "drawn so that they stay in the window."
         )
     return points
 

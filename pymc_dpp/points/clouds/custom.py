@@ -187,7 +187,8 @@ class ContinuousDPP(OwnFunctions):
         if peak > self._bound:
             raise ValueError(
                 f"`functions` exceed their rejection bound of {self._bound:.6g}, reaching "
-                f"{peak:.6g}, so draws would be biased. Give a `bound` on the sum of their squares."
+                f"{peak:.6g}, so draws would be biased. Give a `bound` on the sum of their "
+                "squares, or leave it out if that sum is unbounded."
             )
 
     def _propose(self, rng: np.random.Generator, columns: Ints, draws: Ints, m: int) -> Proposals:

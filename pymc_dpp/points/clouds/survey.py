@@ -78,10 +78,10 @@ def _not_orthonormal(found: Survey, tolerance: float) -> ValueError:
     return ValueError(
         f"`functions` must be orthonormal under `base`, but the mean product of numbers {i} and "
         f"{j} is {found.gram[i, j]:.6g}, not {int(i == j)}. In all, their law would be off by "
-        f"{found.error:.2g}, and `tolerance` is {tolerance:g}. Multiply them by the inverse "
-        "Cholesky factor of their Gram matrix under `base`, which has a mass of 1. Tails with "
-        "less than 1e-100 of that mass do not count. `BiorthogonalEnsemble.frozen(functions, "
-        "functions, base)` gives the projection on their span with no such step."
+        f"{found.error:.2g}, and `tolerance` is {tolerance:g}. Tails with less than 1e-100 of "
+        "the mass do not count. With G the matrix of their mean products, multiply their (m, n) "
+        "array by `np.linalg.inv(np.linalg.cholesky(G)).T`. For the projection on their span, "
+        "`BiorthogonalEnsemble.frozen(functions, functions, base)` needs no such step."
     )
 
 

@@ -69,9 +69,8 @@ class Window:
             return Window(np.maximum(low, self.low), np.minimum(high, self.high))
         import shapely
 
-        pieces = shapely.get_parts(self.polygon & shapely.box(*low, *high))
-        areas = [piece for piece in pieces if piece.area > 0]
-        return _from_polygon(shapely.MultiPolygon(areas)) if areas else None
+        piece = self.polygon & shapely.box(*low, *high)
+        return _from_polygon(piece) if piece.area else None
 
     def coordinates(self, value: Any, name: str) -> Floats:
         """A user's points as an (n, d) array, wherever they lie. Rows of NaN are padding."""
@@ -80,9 +79,12 @@ class Window:
             value = self._of_geometry(value, name)
         elif isinstance(value, pd.DataFrame):
             value = self._of_table(value, name)
-        if not np.size(value):
+        try:
+            shape: tuple[Any, ...] = np.shape(value)
+        except ValueError:  # a list of patterns of different sizes
+            shape = (len(value), None, None)
+        if 0 in shape:
             return np.empty((0, self.dimension))
-        shape = np.shape(value)
         if shape[1:] != (self.dimension,) and not len(shape) == self.dimension == 1:
             raise ValueError(
                 f"`{name}` must have a row for each point and a column for each of the window's "
@@ -125,7 +127,10 @@ class Window:
         if all(names.count(axis) == 1 for axis in _AXES[: self.dimension]):
             return table.iloc[:, [names.index(axis) for axis in _AXES[: self.dimension]]]
         if self.dimension > 1 and _LATITUDES & set(names):
-            raise ValueError(f"`{name}` has a column of latitudes. {_PROJECT}")
+            raise ValueError(
+                f"`{name}` has a column of latitudes. {_PROJECT} For a table, `data` is "
+                "`geopandas.GeoSeries.from_xy(longitudes, latitudes, crs=4326)`."
+            )
         if table.shape[1] != self.dimension:
             raise ValueError(
                 f"`{name}` has the columns {list(table.columns)}, and the window has "
@@ -177,6 +182,8 @@ def as_window(value: Any) -> Window:
 def _from_polygon(polygon: Any, crs: Any = None) -> Window:
     import shapely
 
+    if polygon.geom_type == "GeometryCollection":  # cuts and repairs leave stray lines
+        polygon = shapely.union_all([part for part in polygon.geoms if part.area])
     if polygon.geom_type not in ("Polygon", "MultiPolygon") or polygon.is_empty:
         raise ValueError(f"`window` must be a polygon with an area, but it is {polygon!r}.")
     if not polygon.is_valid:
