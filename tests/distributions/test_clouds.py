@@ -16,7 +16,7 @@ from tests.points.cloud_oracles import (
     jacobi_rule,
     statistics,
 )
-from tests.points.oracles import assert_independent_mean
+from tests.points.oracles import PLAIN, REWRITTEN, assert_independent_mean
 
 LAWS = [
     (dpp.MultivariateJacobiEnsemble, (6, [0.3, 2], [-0.5, 0])),
@@ -28,7 +28,7 @@ LAWS = [
 
 
 def value_of(graph):
-    return graph.eval(mode="FAST_COMPILE")
+    return graph.eval(mode=PLAIN)
 
 
 @pytest.mark.parametrize(("family", "arguments"), LAWS)
@@ -54,7 +54,7 @@ def hierarchy():
 def test_starts_are_valid_and_gradients_right_after_a_pickle():
     model = cloudpickle.loads(cloudpickle.dumps(hierarchy()))
     start = model.initial_point()
-    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start)
+    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode=REWRITTEN)
     function.set_extra_values({})
     flat = np.concatenate([start[value.name].ravel() for value in model.value_vars])
     logp, gradient = function(flat)
@@ -109,7 +109,9 @@ def test_a_lengthscale_is_learnt_from_observed_points():
 
 def test_each_member_of_a_batch_has_its_own_law():
     mu, sigma = pt.as_tensor([[0.0, 5.0], [-5.0, 0.0]]), np.array([1, 3])
-    x = pm.draw(dpp.GaussianKDPP.dist(3, mu, sigma, 1.2 * sigma, size=(3000, 2)), random_seed=1)
+    x = pm.draw(
+        dpp.GaussianKDPP.dist(3, mu, sigma, 1.2 * sigma, size=(3000, 2)), random_seed=1, mode=PLAIN
+    )
     sums = statistics((x - mu.data[:, None]) / sigma[:, None, None]).sum(axis=2)
     assert_independent_mean(sums, gaussian_moments(3, 2, 1.2, 22)[0])
 

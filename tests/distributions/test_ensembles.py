@@ -9,8 +9,11 @@ from pymc.logprob.utils import ParameterValueError
 from scipy import optimize
 
 import pymc_dpp as dpp
+from pymc_dpp.ops.points import PYTENSOR, LogNormaliser
 from tests.oracles import assert_mean_matches, sample
 from tests.points.oracles import (
+    PLAIN,
+    REWRITTEN,
     assert_chain_on_grid,
     assert_independent_mean,
     chamber,
@@ -31,7 +34,7 @@ LAWS = {
 
 
 def value_of(graph):
-    return graph.eval(mode="FAST_COMPILE")
+    return graph.eval(mode=PLAIN)
 
 
 @pytest.mark.parametrize("name", LAWS)
@@ -81,13 +84,30 @@ def hierarchy(n):
 def test_starts_are_valid_and_gradients_right(n):
     model = hierarchy(n)
     start = model.initial_point()
-    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start)
+    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode=REWRITTEN)
     function.set_extra_values({})
     flat = np.concatenate([start[value.name].ravel() for value in model.value_vars])
     logp, gradient = function(flat)
     assert np.isfinite(logp)
     expected = optimize.approx_fprime(flat, lambda x: function(x)[0], 1e-8)
     np.testing.assert_allclose(gradient, expected, atol=0.01, rtol=1e-4)
+
+
+def test_compiled_graphs_give_the_interpreters_determinants():
+    rng, outputs = np.random.default_rng(1), []
+    points = pytensor.shared(rng.random((2, 3, 4, 2)), shape=(2, 3, 4, 2))
+    for x in points, points[0, 1]:
+        values = [PYTENSOR.log_gaps(x[..., 0]), PYTENSOR.log_vandermonde(x, 4)]
+        if x is not points:
+            values += [PYTENSOR.log_chords(x[:, 0]), PYTENSOR.log_squared_distances(x)]
+            values += [PYTENSOR.log_waves(x, 4), PYTENSOR.log_mean_gram(4, 2, x[0, 0])]
+            values += [PYTENSOR.log_gaussian_gram(x / 1e4)]  # which takes decimals
+        outputs += [output for value in values for output in value.owner.outputs]
+    beta, potential = pytensor.shared(2.0), pytensor.shared(np.array([TILTED] * 2))
+    outputs += LogNormaliser(3, False, np.inf)(beta, potential)
+    compiled, plain = (pytensor.function([], outputs, mode=mode)() for mode in ("NUMBA", PLAIN))
+    for ours, expected in zip(compiled, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-12)
 
 
 def test_jax_and_second_derivatives_of_many_points():
@@ -121,7 +141,7 @@ def test_nuts_samples_each_law_through_its_transform():
 
 def test_prior_predictive_follows_random_parameters():
     with hierarchy(3):
-        prior = pm.sample_prior_predictive(150, random_seed=1).prior
+        prior = pm.sample_prior_predictive(150, random_seed=1, compile_kwargs={"mode": PLAIN}).prior
     beta, a, b = prior["shapes"].values[0].T
     draws = {name: prior[name].values[0] for name in prior.data_vars}
     assert_independent_mean(((draws["hermite"].T - a) ** 2).mean(axis=0) / b**2, 1)
@@ -154,13 +174,14 @@ def test_beta_from_observed_spectra_and_after_new_data():
     with pm.Model():
         data = pm.Data("data", spectra[0])
         dpp.CircularEnsemble("angles", 6, pm.Uniform("beta", 0.2, 8), observed=data)
+        step = pm.NUTS()
         for observed in spectra:
             pm.set_data({"data": observed})
-            idata = sample(1500)
+            idata = sample(1500, step=step)
             logp = dpp.CircularEnsemble.frozen(6, grid).logp(observed[:, None]).sum(axis=0)
             assert_mean_matches(idata.posterior["beta"], np.average(grid, weights=np.exp(logp)))
         predicted = pm.sample_posterior_predictive(idata, progressbar=False, random_seed=1)
-        pm.compute_log_likelihood(idata, progressbar=False)
+        pm.compute_log_likelihood(idata, progressbar=False, compile_kwargs={"mode": PLAIN})
     assert predicted.posterior_predictive["angles"].shape == (2, 1500, 10, 6)
     assert idata.log_likelihood["angles"].shape == (2, 1500, 10)
 
@@ -181,7 +202,7 @@ def test_extreme_draws_survive_the_transform(beta, shape):
 
 def test_impossible_points_and_parameters_have_no_density():
     points = [[0.6, 0.2], [0.2, 0.2], [0, 0.5], [0.5, 1], [np.nan, 0.5]]
-    assert (pm.logp(dpp.JacobiEnsemble.dist(2), points).eval() == -np.inf).all()
+    assert (pm.logp(dpp.JacobiEnsemble.dist(2), points).eval(mode=REWRITTEN) == -np.inf).all()
     free = pt.dscalar("free")
     for law in (
         dpp.HermiteEnsemble.dist(2, free),
@@ -204,7 +225,8 @@ def test_impossible_points_and_parameters_have_no_density():
         ({"dims": "four"}, ValueError, "`dims`"),
         ({"shape": (3, 2)}, ValueError, "`shape`"),
         ({"observed": [1, 2]}, ValueError, "`observed`"),
-        ({"observed": [[1, 2, 3], [1, 3, 2]]}, ValueError, "Row 1 of `observed`"),
+        ({"observed": [[1, 2, 3], [1, 3, 2]]}, ValueError, "Row 1 of `observed`.*np.sort"),
+        ({"observed": [1, 1, 3]}, ValueError, "must differ"),
         ({"observed": [-1, 2, 3]}, ValueError, "between 0 and inf"),
         ({"observed": [1, np.nan, 3]}, ValueError, "`observed` has a missing"),
         ({"theta": 0}, ValueError, "`theta` must be positive"),

@@ -10,12 +10,11 @@ from scipy import special
 
 import pymc_dpp as dpp
 from pymc_dpp.points.polynomial import normaliser, thermodynamic
-from tests.points.oracles import chamber, energy, log_gaps
+from tests.points.oracles import PLAIN, chamber, energy, log_gaps
 
 TILTED = (0.7, 0.4, -2, 0, 0.5)
 THREE_WELLS = (0, 1, 9, 0, -6, 0, 1)
 POINTS = np.array([-1, 0.5])
-PLAIN = pytensor.Mode("py", None)
 
 
 def exact_logp(x, beta, potential):

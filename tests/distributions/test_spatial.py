@@ -11,6 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 import pymc_dpp as dpp
 from pymc_dpp.points.spatial.density import Interaction
 from pymc_dpp.points.spatial.interpolant import Interpolant
+from tests.points.oracles import REWRITTEN
 
 frozen = dpp.SpatialDPP.frozen
 SQUARE, HOUSE = [(0, 1), (0, 1)], shapely.Polygon([(0, 0), (1, 0), (1, 1), (0.5, 1.3), (0, 1)])
@@ -229,7 +230,7 @@ def test_a_value_and_its_gradient_take_one_evaluation(monkeypatch):
         slope = pm.Normal("slope")
         dpp.SpatialDPP("x", SQUARE, lambda x: 25 * pt.exp(slope * x[:, 0]), 0.8, observed=POINTS)
     function, calls, original = (
-        model.logp_dlogp_function(ravel_inputs=True),
+        model.logp_dlogp_function(ravel_inputs=True, mode=REWRITTEN),
         [],
         Interaction.__call__,
     )
@@ -259,6 +260,8 @@ def test_there_is_room_for_the_priors_draws():
         ({"observed": 100 * POINTS}, "outside the window"),
         ({"observed": POINTS[[0, 1, 2, 1]]}, "rows 1 and 3"),
         ({"observed": pd.DataFrame({"x": [0.1, np.nan], "y": [0.1, np.nan]})}, "missing"),
+        ({"observed": [POINTS, POINTS[:3]]}, "a variable of its own"),
+        ({"intensity": np.ones(3)}, "function of the points"),
         ({"dims": ("tree", "axis")}, "no `dims`"),
         ({"total_size": 100}, "no `total_size`"),
         ({"intensity": pt.ones(3)}, "function of the points"),

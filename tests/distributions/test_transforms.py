@@ -8,6 +8,7 @@ from scipy import optimize
 
 import pymc_dpp as dpp
 from tests.oracles import assert_mean_matches, sample
+from tests.points.oracles import PLAIN
 
 LAWS = [dpp.HermiteEnsemble, dpp.LaguerreEnsemble, dpp.JacobiEnsemble, dpp.CircularEnsemble]
 
@@ -17,8 +18,8 @@ def assert_covers(model, variable, points):
     transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
     value, x = model.rvs_to_values[variable], variable.type()
     outputs = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
-    backward = pytensor.function([value], outputs, mode=pytensor.Mode("py", None))
-    free = transform.forward(x, *inputs).eval({x: points}, mode=pytensor.Mode("py", None))
+    backward = pytensor.function([value], outputs, mode=PLAIN)
+    free = transform.forward(x, *inputs).eval({x: points}, mode=PLAIN)
     np.testing.assert_allclose(backward(free)[0], points)
     slopes = optimize.approx_fprime(
         free.ravel(), lambda v: backward(v.reshape(free.shape))[0].ravel()

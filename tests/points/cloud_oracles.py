@@ -65,15 +65,15 @@ def gaussian_moments(k, dimension, lengthscale, order):
     spectrum, vectors = np.linalg.eigh(kernel * np.sqrt(np.outer(weights, weights)))
     spectrum, vectors = spectrum[-120:].clip(0) / spectrum[-k], vectors[:, -120:]
 
-    def without(left_out):
-        return np.poly(-np.delete(spectrum, left_out))[max(k - len(left_out), 0)]
-
+    # For each i and j, the symmetric polynomials of the spectrum less those two, or one if i = j.
     size = len(spectrum)
-    singles = spectrum * [without([i]) for i in range(size)] / without([])
-    pairs = np.zeros((size, size))
-    for i, j in zip(*np.triu_indices(size if k > 1 else 0, 1), strict=True):
-        pairs[i, j] = pairs[j, i] = spectrum[i] * spectrum[j] * without([i, j])
-    pairs /= without([])
+    without = np.zeros((k + 1, size, size))
+    without[0] = 1
+    for left_out, value in zip(np.eye(size, dtype=bool), spectrum, strict=True):
+        without[1:] += value * ~(left_out[:, None] | left_out) * without[:-1]
+    whole = np.poly(-spectrum)[k]
+    singles = spectrum * without[k - 1].diagonal() / whole
+    pairs = (k > 1) * (1 - np.eye(size)) * np.outer(spectrum, spectrum) * without[k - 2] / whole
     values = statistics(x)
     mean, squares = singles @ (vectors.T**2 @ values), singles @ (vectors.T**2 @ values**2)
     for number, column in enumerate(values.T):

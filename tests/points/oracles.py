@@ -1,13 +1,21 @@
 """Exact answers for ensembles, written without the package."""
 
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
+import pytensor
 from numpy.polynomial.polynomial import polyval
 
 from tests.oracles import assert_mean_matches
 
+PLAIN = pytensor.Mode("py", None)
+"""For graphs that are evaluated too few times to be worth compiling."""
+REWRITTEN = pytensor.Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
+"""The same, after the rewrites that a sampler's graph would have."""
 
+
+@lru_cache(maxsize=2)
 def chamber(n, low, high, order=48):
     """Nodes and weights for integrals over low < x₁ < ... < xₙ < high."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
@@ -20,7 +28,7 @@ def chamber(n, low, high, order=48):
         new = points[:, -1:] + room * shares
         points = np.column_stack([points.repeat(order, axis=0), new.ravel()])
         volumes = (volumes[:, None] * room * weights).ravel()
-    return points[:, 1:], volumes
+    return np.asfortranarray(points[:, 1:]), volumes
 
 
 def log_gaps(x):
@@ -29,7 +37,11 @@ def log_gaps(x):
 
 
 def energy(x, potential):
-    return polyval(x, potential).sum(axis=-1)
+    total = np.zeros(np.shape(x))
+    for coefficient in potential[::-1]:  # in place, since a grid has millions of nodes
+        total *= x
+        total += coefficient
+    return total @ np.ones(total.shape[-1])
 
 
 def on_grid(n, low, high, log_density, order=48):
@@ -53,7 +65,7 @@ def assert_independent_mean(values, expected):
 
 
 def assert_chain_on_grid(draws, x, probabilities, least_ess=500):
-    expected = probabilities @ features(x)
+    expected = [*probabilities @ x, *probabilities @ x**2, probabilities @ (x[:, 0] * x[:, -1])]
     for column, mean in zip(np.moveaxis(features(np.asarray(draws)), -1, 0), expected, strict=True):
         assert_mean_matches(column, mean, least_ess=least_ess)
 

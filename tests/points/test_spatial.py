@@ -265,6 +265,12 @@ def test_bad_input_is_named(call, message):
         call()
 
 
+def test_a_repaired_polygon_keeps_its_area_and_loses_its_stray_lines():
+    spike = shapely.Polygon([(0, 0), (1, 0), (1, 1), (2, 2), (1, 1), (0, 1)])
+    for window in shapely.make_valid(spike), geopandas.GeoSeries([spike]):
+        assert frozen(window, 9, 0.5).logp([]) == frozen(SQUARE, 9, 0.5).logp([])
+
+
 def test_too_many_points_are_refused():
     with pytest.raises(MemoryError, match="100,000 points"):
         frozen([(0, 1000), (0, 1000)], 50, 0.5).logp([[1, 1]])

@@ -132,7 +132,7 @@ def test_a_bare_sample_gives_the_known_posteriors_of_clouds():
         line = dpp.GaussianKDPP("line", 3, [-2], 1, 0.5)
         pm.Potential("moves_mu_to_zero", 2 * line.sum())
         dpp.GinibreEnsemble("alone", 3)
-        idata = sample(1200, tune=200, chains=1)
+        idata = sample(1200, tune=200, chains=1, target_accept=0.95)
     assert "diverging" not in idata.sample_stats
     draws = {name: statistics(one.values).sum(-2) for name, one in idata.posterior.items()}
     exact = dpp.FourierEnsemble.frozen(5, 2).sample(200_000, random_seed=1)

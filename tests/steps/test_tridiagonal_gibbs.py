@@ -151,7 +151,7 @@ def test_a_likelihood(beta, sigma):
     assert_chain_on_grid(idata.posterior["x"], *grid)
 
 
-@pytest.mark.parametrize(
+classical = pytest.mark.parametrize(
     ("family", "parameters", "low", "high"),
     [
         (dpp.HermiteEnsemble, (1.5, 0.3, 0.5), -4, 4),
@@ -160,6 +160,18 @@ def test_a_likelihood(beta, sigma):
         (dpp.JacobiEnsemble, (0.05, 2, 1.5), 0, 1),
     ],
 )
+
+
+@classical
+def test_classical_ensembles_alone(family, parameters, low, high):
+    with pm.Model():
+        step = dpp.TridiagonalGibbs([family("x", 3, *parameters)], moves=3)
+        draws = sample(3000, tune=0, step=step).posterior["x"]
+    grid = on_grid(3, low, high, family.frozen(3, *parameters).logp)
+    assert_chain_on_grid(draws, *grid, least_ess=4000)
+
+
+@classical
 @pytest.mark.parametrize("only_blocks", [False, True])
 def test_classical_ensembles_on_request(family, parameters, low, high, only_blocks, monkeypatch):
     if only_blocks:
@@ -170,13 +182,12 @@ def test_classical_ensembles_on_request(family, parameters, low, high, only_bloc
         monkeypatch.setattr(chain.Chain, "_run", stay)
         monkeypatch.setattr(chain.Tuner, "record_block", lambda self, _: setattr(self, "block", 3))
     with pm.Model():
-        x, alone = family("x", 3, *parameters), family("alone", 3, *parameters)
+        x = family("x", 3, *parameters)
         pm.Potential("pull", -8 * (x[1] - 0.3) ** 2)
-        posterior = sample(3000, step=dpp.TridiagonalGibbs([x, alone], moves=3)).posterior
+        posterior = sample(3000, step=dpp.TridiagonalGibbs([x], moves=3)).posterior
     logp = family.frozen(3, *parameters).logp
     grid = on_grid(3, low, high, lambda x: logp(x) - 8 * (x[:, 1] - 0.3) ** 2)
     assert_chain_on_grid(posterior["x"], *grid)
-    assert_chain_on_grid(posterior["alone"], *on_grid(3, low, high, logp), least_ess=4000)
 
 
 def test_a_sharp_likelihood_across_the_coordinates():
@@ -190,14 +201,25 @@ def test_a_sharp_likelihood_across_the_coordinates():
     assert_chain_on_grid(draws, line, weights / weights.sum(), least_ess=2000)
 
 
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_a_hyperparameter_and_a_latent_child_that_other_steps_move(context):
-    with pm.Model():
+@pytest.fixture(scope="module")
+def hierarchy():
+    with pm.Model() as model:
         tilt = pm.Bernoulli("tilt", 0.5)
         x = dpp.BetaEnsemble("x", 2, 2, [0, 1.5 * tilt, -2, 0, 0.5])
         pm.Normal("y", pm.Normal("child", x[1], 0.6), 0.8, observed=0.0)
-        options = {"cores": 2, "mp_ctx": context} if context else {}
-        posterior = sample(3000, **options).posterior
+        return model, sample(3000).posterior
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_other_processes_give_the_same_draws(hierarchy, context):
+    model, posterior = hierarchy
+    parallel = sample(50, model=model, cores=2, mp_ctx=context).posterior
+    for name in posterior.data_vars:
+        np.testing.assert_array_equal(parallel[name], posterior[name][:, :50])
+
+
+def test_a_hyperparameter_and_a_latent_child_that_other_steps_move(hierarchy):
+    posterior = hierarchy[1]
     nodes, volumes = chamber(2, -4, 4, 80)
     joint = []
     for tilt in (0, 1.5):
