@@ -32,7 +32,7 @@ from .distributions.subsets.sparse import sparse_indicators as sparse_indicators
 from .estimators.coresets import coreset as coreset
 from .estimators.quadrature import integrate as integrate
 from .finite.greedy import greedy as greedy
-from .finite.mcmc.bases.zonotope import unsquared_volume_sample as unsquared_volume_sample
+from .finite.mcmc.bases.unsquared import unsquared_volume_sample as unsquared_volume_sample
 from .plots.effects import plot_effects as plot_effects
 from .plots.items import plot_inclusion as plot_inclusion
 from .plots.kernels import plot_kernel as plot_kernel

@@ -120,7 +120,8 @@ def assert_count_is_likely(count, expected, clumping=1.0):
 def assert_counts_match(outcomes, law):
     """Pearson's test on independent draws, at a level of 1e-4, with rare outcomes pooled."""
     if isinstance(outcomes, list):
-        outcomes = np.array([(1 << subset).sum() for subset in outcomes])
+        ends = np.cumsum([0, *map(len, outcomes)])
+        outcomes = np.diff(np.append(0, (1 << np.concatenate(outcomes)).cumsum())[ends])
     counts = np.bincount(outcomes.ravel(), minlength=len(law))
     assert not counts[law == 0].any(), "an impossible outcome was drawn"
     expected = law * counts.sum()

@@ -24,7 +24,7 @@ def copied(value):
 
 
 def blocks_are_accurate(process):
-    return getattr(process, "dense", process).solver.blocks.is_accurate
+    return process.solver.blocks.is_accurate
 
 
 def results(process):

@@ -1,5 +1,7 @@
 """The two ways in which arguments of the right form can fail to give a probability."""
 
+from typing import Any
+
 import numpy as np
 
 from pymc_dpp._checks.tolerances import ALWAYS_CLEAR, GAP_MARGIN, RANK_NOISE, SAME_ITEM
@@ -17,14 +19,17 @@ class Unresolved(np.linalg.LinAlgError):
     """
 
 
+def is_clear(last_pivot: Any, noise: Any) -> Any:
+    """Whether a wide gap parts it from the noise. Pivots that fade away may hide more rank."""
+    return (last_pivot > GAP_MARGIN * noise**0.5) | (last_pivot > ALWAYS_CLEAR)
+
+
 def rank_error(smallest_share: float, precision: float = EPS) -> type[ValueError]:
     """The error for asking more of a matrix than its numerical rank.
 
-    `smallest_share` is its least eigenvalue above rounding, over its largest. A rank counts as
-    exact if a wide gap follows it. Where eigenvalues fade into rounding, there may be more below.
+    `smallest_share` is its least eigenvalue above rounding, over its largest.
     """
-    clear = min(GAP_MARGIN * np.sqrt(RANK_NOISE * precision / EPS), ALWAYS_CLEAR)
-    return NoSuchLaw if smallest_share > clear else Unresolved
+    return NoSuchLaw if is_clear(smallest_share, RANK_NOISE * precision / EPS) else Unresolved
 
 
 def singular_error(block: Floats) -> type[ValueError]:

@@ -1,5 +1,6 @@
 """Users' arrays and tables, turned into clean arrays or into an error that names the fault."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -29,7 +30,7 @@ def is_symbolic(value: Any) -> bool:
 
 
 def require_dense_fit(shape: tuple[int, ...], name: str, remedy: str = "") -> None:
-    if np.prod(shape, dtype=float) > MOST_DENSE_ENTRIES:
+    if math.prod(map(float, shape)) > MOST_DENSE_ENTRIES:
         raise MemoryError(
             f"`{name}` would be a dense array of shape {shape}, and the limit is 20,000 × 20,000 "
             f"entries. {remedy}".rstrip()

@@ -95,6 +95,8 @@ NEGLIGIBLE_SHARE = 1e-17
 """A term this small cannot change a sum of 1."""
 LEAST_SIZE_CHANCE = 1e-7
 """A rarer size has too few digits above `FOURIER_NOISE` to condition on."""
+SIZE_SLACK = 0.25
+"""A mean size this near to k makes k likely. So far below k, it exists even if k is the rank."""
 LOG_SCALE_ERROR = 1e-13
 """The search for a scale has converged."""
 

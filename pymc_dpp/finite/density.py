@@ -64,7 +64,7 @@ class Density:
         ):
             raise MemoryError(
                 f"A subset's probability needs a dense minor, so it can hold {MOST_SCORED:,} "
-                "items at most. Lower `scale`, or draw with the frozen process."
+                "items at most. Lower `k`, `expected_size` or `scale`. Draws have no such limit."
             )
         minors = np.full(len(fits), -np.inf)
         minors[fits] = self.minors.log_minors(subsets.take(fits))

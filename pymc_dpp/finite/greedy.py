@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_dpp._checks.errors import NoSuchLaw
-from pymc_dpp._checks.inputs import as_count, describe, is_symbolic, precision_of
+from pymc_dpp._checks.inputs import as_count, describe, precision_of
 from pymc_dpp._checks.labels import as_items, as_positions
 from pymc_dpp._checks.tolerances import GREEDY_NOISE
 from pymc_dpp._compiled.arrays import Floats, Ints, log_or_minus_inf
@@ -14,7 +14,7 @@ from pymc_dpp.finite.processes.ensembles import as_quality
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel, matrix_labels, square_matrix
 from pymc_dpp.kernels.low_rank import LowRank, as_stored
-from pymc_dpp.kernels.symbolic import constant_matrix, has_variables
+from pymc_dpp.kernels.symbolic import evaluated
 from pymc_dpp.linalg.picks import Picks, pick, pick_rows
 from pymc_dpp.linalg.schur import dependence_level
 from pymc_dpp.linalg.structured import Full
@@ -77,7 +77,7 @@ def greedy(
         )
     items, log_gains = _picks(kernel, log_weights, include, np.full(k, -np.inf))
     if len(items) < k:
-        raise _too_few(len(items), k, include, labels)
+        raise _too_few(len(items), k, include, labels, kernel.log_diagonal.max())
     with np.errstate(over="ignore"):
         return GreedyPicks(as_positions(items, labels), np.exp(log_gains))
 
@@ -116,13 +116,14 @@ class _Matrix:
 def _unfactorised(kernel: Any) -> Kernel | _Matrix:
     if isinstance(kernel, Kernel):
         return kernel if kernel.deferred is None else as_kernel(kernel, "kernel")  # which refuses
-    if is_symbolic(kernel) and not has_variables(kernel):
-        kernel = constant_matrix(kernel, "kernel")
-    return _Matrix(kernel)
+    return _Matrix(evaluated(kernel, "kernel"))
 
 
-def _too_few(found: int, k: int, include: Ints, labels: pd.Index | None) -> NoSuchLaw:
-    remedy = "add to the kernel's diagonal, as `kernels.LowRank(features, diagonal=1e-6)` does."
+def _too_few(
+    found: int, k: int, include: Ints, labels: pd.Index | None, log_top: float
+) -> NoSuchLaw:
+    small = f"1e{round(log_top / np.log(10)) - 6}"
+    remedy = f"add to the kernel's diagonal, as `kernels.LowRank(features, diagonal={small})` does."
     if found < len(include):
         return NoSuchLaw(
             f"`include` holds item {describe(labels, include[found])}, which is in `exclude`, has "

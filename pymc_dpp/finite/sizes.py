@@ -16,8 +16,6 @@ FORMS_OF_A_SIZE_PRIOR = (
     "`size_prior` must be one frozen discrete SciPy distribution, such as `stats.poisson(3)`, or "
     "a vector of weights for the sizes 0, 1, 2, ..., which may be a tensor."
 )
-SIZE_SLACK = 0.25
-"""A mean size this near to k makes k likely."""
 
 
 def solve_scale(

@@ -17,7 +17,7 @@ from pymc_dpp._checks.tolerances import SINGULAR
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.picks import PartialCholesky
+from pymc_dpp.linalg.picks import partial_cholesky
 
 
 def nystrom(kernel: Any, rank: int, *, random_seed: Any = None) -> LowRank:
@@ -48,10 +48,10 @@ def nystrom(kernel: Any, rank: int, *, random_seed: Any = None) -> LowRank:
     kernel, rank = as_kernel(kernel, "kernel"), as_count(rank, "rank")
     if not kernel.is_definite:
         raise ValueError("`kernel` must be real and symmetric.")
-    diagonal = np.exp(kernel.log_diagonal)
-    cholesky = PartialCholesky(1.0 * (diagonal > 0), kernel.unit.row, diagonal)
-    cholesky.extend(np.random.default_rng(random_seed), min(rank, kernel.n_items), SINGULAR)
-    return _labelled(cholesky.rows.T * np.sqrt(diagonal)[:, None], kernel.labels)
+    rng, diagonal = np.random.default_rng(random_seed), np.exp(kernel.log_diagonal)
+    ones, rank = np.sign(diagonal), min(rank, kernel.n_items)
+    _, rows, _ = next(partial_cholesky(rng, ones, kernel.unit.row, diagonal, rank, SINGULAR))
+    return _labelled(rows.T * np.sqrt(diagonal)[:, None], kernel.labels)
 
 
 def random_fourier(points: Any, lengthscale: Any, rank: int, *, random_seed: Any = None) -> LowRank:

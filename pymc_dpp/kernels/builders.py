@@ -37,7 +37,7 @@ from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.groups import as_groups, expand
 from pymc_dpp.kernels.lazy import Lazy
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.kernels.symbolic import constant_matrix, has_variables
+from pymc_dpp.kernels.symbolic import evaluated
 
 _MOST_WHOLE, _MOST_DENSIFIED = 4000, 2**24
 """Items in a kernel that is formed though X is sparse or grouped, and entries of a small X."""
@@ -212,9 +212,8 @@ def nearest_psd(matrix: Any, *, marginal: bool = False) -> Any:
     Higham, N. J. (1988). Computing a nearest symmetric positive semidefinite matrix. Linear Algebra
     and its Applications 103, 103-118.
     """
-    if is_symbolic(matrix) and not has_variables(matrix):
-        matrix = constant_matrix(matrix, "matrix")
-    entries = square_matrix(matrix := from_polars(matrix), "matrix")
+    matrix = from_polars(evaluated(matrix, "matrix"))
+    entries = square_matrix(matrix, "matrix")
     factor = _root((entries + entries.T.conj()) / 2, 1.0 if marginal else np.inf)
     nearest = factor @ factor.T.conj()
     if isinstance(matrix, pd.DataFrame):

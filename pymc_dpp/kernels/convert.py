@@ -10,7 +10,6 @@ from pymc_dpp._checks.inputs import (
     agreed_labels,
     as_numbers,
     is_default,
-    is_symbolic,
     item_labels,
     precision_of,
     require_dense_fit,
@@ -19,10 +18,10 @@ from pymc_dpp._checks.rounding import rounding_of
 from pymc_dpp._checks.tolerances import MOST_EXCUSED, NEGLIGIBLE, NEGLIGIBLE_ASYMMETRY, UNSEEN
 from pymc_dpp._compiled.arrays import EPS, Numbers
 from pymc_dpp.kernels.base import Kernel
-from pymc_dpp.kernels.dense import Dense
+from pymc_dpp.kernels.dense import Dense, factorise
 from pymc_dpp.kernels.general import General, balance
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.kernels.symbolic import constant_matrix, has_variables
+from pymc_dpp.kernels.symbolic import evaluated
 
 _DOMINANT = 100.0  # so far above the skew part, an eigenvalue is moved by at most 1e-4 of itself
 
@@ -38,19 +37,19 @@ def as_kernel(value: Any, name: str, definite: bool = True) -> Kernel:
             raise TypeError(f"`{name}` must be one constant kernel here, not a tensor or a batch.")
         value.settle()
         return value
-    if is_symbolic(value) and not has_variables(value):  # as from a `pm.gp.cov` kernel
-        value = constant_matrix(value, name)
+    value = evaluated(value, name)
     matrix, precision = square_matrix(value, name), precision_of(value)
     labels = matrix_labels(value, name)
     kernel: Kernel
-    if (asymmetry := _asymmetry(matrix, precision)) or not definite or np.iscomplexobj(matrix):
+    if (asymmetry := asymmetry_of(matrix, precision)) or not definite or np.iscomplexobj(matrix):
         evened = matrix if asymmetry else (matrix + matrix.T.conj()) / 2
         kernel = General(evened, precision, asymmetry=asymmetry)
         kernel.rounding = rounding_of(matrix)
     elif np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal() > 0):
         kernel = LowRank(np.empty((len(matrix), 0)), matrix.diagonal())
     else:
-        kernel = Dense((matrix + matrix.T) / 2, name, precision, rounding_of(matrix))
+        rounding = rounding_of(matrix)
+        kernel = Dense(factorise((matrix + matrix.T) / 2, name, precision, rounding), rounding)
     kernel.labels = labels
     return kernel
 
@@ -75,7 +74,7 @@ def square_matrix(value: Any, name: str) -> Numbers:
     return matrix
 
 
-def _asymmetry(matrix: Numbers, precision: float) -> str:
+def asymmetry_of(matrix: Numbers, precision: float) -> str:
     """Words for a pair of entries that differ. Each is judged against its own two items."""
     gaps = np.abs(matrix - matrix.T.conj())
     if not gaps.any():

@@ -1,5 +1,7 @@
 """Kernels given entry by entry."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
@@ -10,13 +12,13 @@ from pymc_dpp._checks.tolerances import (
     SAME_ITEM,
     SIX_DIGITS,
     SPAN_NOISE,
-    TINY,
     UNSEEN,
 )
 from pymc_dpp._compiled.arrays import Floats, Ints, log_or_minus_inf
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.general import indefinite
 from pymc_dpp.linalg.minors import UnitMatrix
+from pymc_dpp.linalg.schur import Included
 from pymc_dpp.linalg.spectrum import Spectrum
 
 # A diagonal within this ratio is left as it is, so that one eigendecomposition both judges the
@@ -24,81 +26,112 @@ from pymc_dpp.linalg.spectrum import Spectrum
 _EVEN_DIAGONAL = 100.0
 
 
-class Dense(Kernel):
-    """A symmetric matrix, checked to be positive semi-definite, and its eigendecomposition.
+class Factorised(NamedTuple):
+    """A symmetric matrix without its rounding noise, and the eigenpairs of a balanced form."""
 
-    Negative eigenvalues that rounding explains measure its noise, which is removed.
-    """
+    log_diagonal: Floats
+    unit: UnitMatrix
+    values: Floats
+    """The positive ones, in ascending order."""
+    vectors: Floats
+    balanced_diagonal: Floats
+    log_divisor: float | None
+    """If balancing only divided the matrix by one number, the log of that."""
+    had_noise: bool
+
+
+class Dense(Kernel):
+    """A real symmetric matrix, checked to be positive semi-definite."""
 
     keeps_arguments = False
 
-    def __init__(self, matrix: Floats, name: str, precision: float, rounding: Rounding) -> None:
+    def __init__(self, whole: Factorised, rounding: Rounding) -> None:
         super().__init__()
-        self.rounding = rounding
-        diagonal = matrix.diagonal().clip(min=0.0)
-        empty = diagonal == 0
-        if empty.all():
-            raise indefinite(matrix, name)
-        present = diagonal[~empty]
-        self._even = present.max() <= _EVEN_DIAGONAL * present.min()
-        balance = np.full_like(diagonal, present.max()) if self._even else diagonal
-        balanced = _scaled(matrix, np.where(empty, 0.0, balance))
-        values, vectors = _eigenpairs(balanced)
-        # A diagonal entry that cancelled to zero leaves rounding errors in its row.
-        stray = np.abs(matrix[empty]).max(initial=0.0) > 256 * precision * present.max()
-        if stray or not (
-            values[0] >= -UNSEEN * values[-1]
-            or Rounding(relative=rounding.relative).explains(balanced, values, vectors)
-        ):
-            # Fixed decimals err alike in all entries, so balancing would magnify some errors.
-            # But similarities that were rounded before scores scaled them show it only balanced.
-            self._even, empty = rounding.absolute > 0, ~matrix.any(axis=1)
-            if stray and not self._even:
-                raise indefinite(matrix, name)
-            balance = np.full_like(diagonal, present.max()) if self._even else diagonal
-            balanced = _scaled(matrix, balance)
-            values, vectors = np.linalg.eigh(balanced)
-            own = Rounding(rounding.absolute / present.max(), rounding.relative)
-            found = own if self._even else rounding_of(balanced)
-            if not (any(found) and found.explains(balanced, values, vectors)):
-                raise indefinite(matrix, name)
-        negative = -values[0] / values[-1]
-        self.had_noise = bool(negative > NEGLIGIBLE)
-        kept = values > max(RANK_NOISE, 2 * precision, 2 * negative) * values[-1]
-        self._values, self._vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
-        self._vectors[empty] = 0.0
-        if kept.sum() < (~empty).sum():
-            # Minors must come from the matrix that draws come from, without the noise.
-            factor = self._vectors * np.sqrt(self._values)
-            balanced = factor @ factor.T
-        self._balanced_diagonal = balanced.diagonal().copy()
-        self._log_balance = np.log(present.max())
-        self.log_diagonal = log_or_minus_inf(self._balanced_diagonal * balance)
-        self.unit = UnitMatrix(_scaled(balanced, self._balanced_diagonal), factored=False)
+        self.whole, self.rounding = whole, rounding
+        self.log_diagonal, self.unit = whole.log_diagonal, whole.unit
 
     @property
     def factor(self) -> Floats:
-        lengths = np.sqrt(np.where(self._balanced_diagonal > 0, self._balanced_diagonal, 1.0))
-        return self._vectors * np.sqrt(self._values) / lengths[:, None]
+        diagonal = self.whole.balanced_diagonal
+        lengths = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+        return self.whole.vectors * np.sqrt(self.whole.values) / lengths[:, None]
 
     def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
-        if self._even and not len(include) and np.array_equal(log_weights, self.log_diagonal):
-            return Spectrum(np.log(self._values) + self._log_balance, self._vectors)
-        shifts = log_weights - np.log(self._balanced_diagonal.clip(TINY))
-        gentle = np.isfinite(shifts).all() and np.ptp(shifts) <= np.log(_EVEN_DIAGONAL)
-        whole = len(self._values) == len(shifts) and not len(include)
-        # The plain way serves if even the smallest eigenvalue then keeps six digits.
-        if (
-            gentle
-            and whole
-            and self._values[0] > SIX_DIGITS * np.exp(np.ptp(shifts)) * self._values[-1]
-        ):
-            scales = np.exp((log_weights - log_weights.max()) / 2)
-            values, vectors = np.linalg.eigh(scales[:, None] * self.unit.values * scales)
-            return Spectrum(np.log(values) + log_weights.max(), np.ascontiguousarray(vectors))
+        whole, free = self.whole, np.flatnonzero(log_weights > -np.inf)
+        is_plain = not len(include) and np.array_equal(log_weights, self.log_diagonal)
+        if is_plain and whole.log_divisor is not None:
+            return Spectrum(np.log(whole.values) + whole.log_divisor, whole.vectors)
+        if len(whole.values) == self.n_items and len(free):
+            # Conditions only narrow the range of the eigenvalues, and weights may widen it so much.
+            widening = np.ptp(log_weights[free] - np.log(whole.balanced_diagonal[free]))
+            room = np.log(whole.values[0] / whole.values[-1] / SIX_DIGITS)
+            if widening <= min(room, np.log(_EVEN_DIAGONAL)):
+                return self._decompose_plainly(log_weights[free], free, include)
         spectrum = super()._decompose(log_weights, include)
         spectrum.log_dropped = -np.inf  # a dense matrix holds nothing below its rounding
         return spectrum
+
+    def _decompose_plainly(self, log_weights: Floats, free: Ints, include: Ints) -> Spectrum:
+        """By `eigh`, which serves if even the smallest eigenvalue then keeps six digits."""
+        unit, top, log_included = self.whole.unit, log_weights.max(), 0.0
+        block, scales = unit.block(free), np.exp((log_weights - top) / 2)
+        if len(include):
+            given, products = Included(include, self.factor[include]), unit.cross(include, free)
+            block, log_included = given.complement(block, products, products), given.log_minor
+        vectors = np.zeros((self.n_items, len(free)))
+        values, vectors[free] = np.linalg.eigh(scales[:, None] * block * scales)
+        return Spectrum(np.log(values) + top, vectors, log_included)
+
+
+def factorise(matrix: Floats, name: str, precision: float, rounding: Rounding) -> Factorised:
+    """Negative eigenvalues that rounding explains measure the noise. Others are refused."""
+    diagonal = matrix.diagonal().clip(min=0.0)
+    empty, largest = diagonal == 0, diagonal.max()
+    if empty.all():
+        if matrix.any():
+            raise indefinite(matrix, name)
+        nothing = UnitMatrix(matrix, factored=False), np.empty(0), np.empty((len(matrix), 0))
+        return Factorised(log_or_minus_inf(diagonal), *nothing, diagonal, 0.0, False)
+    is_even = largest <= _EVEN_DIAGONAL * diagonal[~empty].min()
+    divisors = np.full_like(diagonal, largest) if is_even else diagonal
+    balanced = _scaled(matrix, np.where(empty, 0.0, divisors))
+    values, vectors = _eigenpairs(balanced)
+    # A diagonal entry that cancelled to zero leaves rounding errors in its row.
+    stray = np.abs(matrix[empty]).max(initial=0.0) > 256 * precision * largest
+    if stray or not (
+        values[0] >= -UNSEEN * values[-1]
+        or Rounding(relative=rounding.relative).explains(balanced, values, vectors)
+    ):
+        # Fixed decimals err alike in all entries, so balancing would magnify some errors.
+        # But similarities that were rounded before scores scaled them show it only balanced.
+        is_even, empty = rounding.absolute > 0, ~matrix.any(axis=1)
+        if stray and not is_even:
+            raise indefinite(matrix, name)
+        divisors = np.full_like(diagonal, largest) if is_even else diagonal
+        balanced = _scaled(matrix, divisors)
+        values, vectors = np.linalg.eigh(balanced)
+        own = Rounding(rounding.absolute / largest, rounding.relative)
+        found = own if is_even else rounding_of(balanced)
+        if not (any(found) and found.explains(balanced, values, vectors)):
+            raise indefinite(matrix, name)
+    negative = -values[0] / values[-1]
+    kept = values > max(RANK_NOISE, 2 * precision, 2 * negative) * values[-1]
+    values, vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
+    vectors[empty] = 0.0
+    if len(values) < (~empty).sum():
+        # Minors must come from the matrix that draws come from, without the noise.
+        factor = vectors * np.sqrt(values)
+        balanced = factor @ factor.T
+    diagonal = balanced.diagonal().copy()
+    return Factorised(
+        log_or_minus_inf(diagonal * divisors),
+        UnitMatrix(_scaled(balanced, diagonal), factored=False),
+        values,
+        vectors,
+        diagonal,
+        float(np.log(largest)) if is_even else None,
+        bool(negative > NEGLIGIBLE),
+    )
 
 
 def _eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:

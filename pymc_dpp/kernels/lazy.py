@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp._checks.inputs import as_floats, is_symbolic, item_labels, require_dense_fit
-from pymc_dpp._compiled.arrays import Floats, Ints, Numbers, log_or_minus_inf
+from pymc_dpp._checks.rounding import rounding_of
+from pymc_dpp._compiled.arrays import EPS, Floats, Ints, Numbers, log_or_minus_inf
 from pymc_dpp.kernels.base import Kernel
-from pymc_dpp.kernels.convert import as_kernel
+from pymc_dpp.kernels.convert import asymmetry_of
+from pymc_dpp.kernels.dense import Dense, Factorised, factorise
 from pymc_dpp.kernels.symbolic import (
     DIAGONAL_BLOCK,
     compile_pairwise,
@@ -19,14 +21,16 @@ from pymc_dpp.kernels.symbolic import (
     whole_matrix,
 )
 from pymc_dpp.linalg.minors import OnDemand
-from pymc_dpp.linalg.spectrum import Spectrum
 
 _CHECKED = 100
-_APPROXIMATE = "Draws and steps do without it. For the rest, use `kernels.nystrom(kernel, rank)`."
+_APPROXIMATE = (
+    "An `LEnsemble` or a `KDPP` with fixed arguments draws and steps without it. For the rest, use "
+    "`kernels.nystrom(kernel, rank)`."
+)
 _FEATURES = "Give `kernels.LowRank` a tensor of features instead."
 
 
-class Lazy(Kernel):
+class Lazy(Dense):
     """The kernel `function(points, points)`, of which draws and steps compute only small parts.
 
     Normalised probabilities and marginals need the whole matrix, so they have the limit of a
@@ -53,6 +57,7 @@ class Lazy(Kernel):
     """
 
     public_name = "kernels.Lazy"
+    keeps_arguments = True
     _noise: Floats | None = None
 
     def __new__(cls, function: Any = None, points: Any = None) -> Any:
@@ -68,7 +73,7 @@ class Lazy(Kernel):
         return super().__new__(cls)
 
     def __init__(self, function: Callable[[Any, Any], Any], points: Any) -> None:
-        super().__init__()
+        Kernel.__init__(self)
         if not callable(function):
             raise TypeError("`function` must be a `pm.gp.cov` kernel or a function of two arrays.")
         self.labels, self._points = item_labels(points, 0, "points"), _as_rows(points)
@@ -79,8 +84,7 @@ class Lazy(Kernel):
             function = compile_pairwise(function, self._points.shape[1])
         self._function = function
         spread = np.unique(np.linspace(0, n_items - 1, _CHECKED).astype(np.int64))
-        if not as_kernel(self._entries(spread, spread), "function").is_definite:
-            raise ValueError("`function` must be symmetric. Give other kernels as a matrix.")
+        _checked(self._entries(spread, spread))
         blocks = np.array_split(np.arange(n_items), -(-n_items // DIAGONAL_BLOCK))
         diagonal = np.concatenate([self._entries(b, b).diagonal().copy() for b in blocks])
         if (diagonal < 0).any():
@@ -115,20 +119,14 @@ class Lazy(Kernel):
         return self._entries(np.arange(self.n_items), np.arange(self.n_items))
 
     @cached_property
-    def _dense(self) -> Kernel:
-        return as_kernel(self.to_dense(), "function")
+    def whole(self) -> Factorised:  # type: ignore[override]
+        return _checked(self.to_dense())
 
-    @property
-    def factor(self) -> Floats:
-        return self._dense.factor if self._dense.nugget is None else np.diag(self._dense.nugget)
 
-    def _decompose(self, log_weights: Floats, include: Ints) -> Spectrum:
-        dense = self._dense
-        if dense.nugget is not None:  # a diagonal matrix
-            return super()._decompose(log_weights, include)
-        # The two diagonals differ by rounding, which must not hide that the weights are plain.
-        plain = log_weights == self.log_diagonal
-        return dense.spectrum(np.where(plain, dense.log_diagonal, log_weights), include)
+def _checked(matrix: Floats) -> Factorised:
+    if asymmetry_of(matrix, EPS):
+        raise ValueError("`function` must be symmetric. Give other kernels as a matrix.")
+    return factorise((matrix + matrix.T) / 2, "function", EPS, rounding_of(matrix))
 
 
 def _as_rows(points: Any) -> Floats:

@@ -13,7 +13,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
 
 from pymc_dpp._checks.inputs import STRUCTURED, is_symbolic, require_dense_fit
-from pymc_dpp._compiled.arrays import Floats, Numbers
+from pymc_dpp._compiled.arrays import Floats
 
 DIAGONAL_BLOCK = 40
 _PYTENSOR = threading.RLock()
@@ -24,8 +24,10 @@ def has_variables(value: Any) -> bool:
     return is_symbolic(value) and not all(isinstance(x, Constant) for x in graph_inputs([value]))
 
 
-def constant_matrix(tensor: Any, name: str) -> Numbers:
-    """The value of a tensor of constants, if it is small enough to hold."""
+def evaluated(tensor: Any, name: str) -> Any:
+    """The value of a tensor of constants, as from a `pm.gp.cov` kernel. Anything else as it is."""
+    if not is_symbolic(tensor) or has_variables(tensor):
+        return tensor
     with _PYTENSOR:
         shape = rewrite_graph(tensor.shape, include=("ShapeOpt",), clone=True)
         require_dense_fit(tuple(shape.eval(mode="FAST_COMPILE").tolist()), name, STRUCTURED)

@@ -9,7 +9,8 @@ import scipy
 
 from pymc_dpp._checks.tolerances import NEAR_UNDERFLOW, SAFE_PIVOT, UNIT_LENGTH, WELL_CONDITIONED
 from pymc_dpp._compiled.arrays import EPS, Floats, Ints, Subsets, submatrix
-from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner
+from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, on_demand
+from pymc_dpp.linalg.vectors import dot
 
 MOST_SCORED = 10_000
 """Items in a dense minor."""
@@ -180,30 +181,29 @@ def _loses_digits(rows: Floats, items: Ints, lower: Floats) -> bool:
         smallest = min(smallest, lower[index, index])
     if smallest > SAFE_PIVOT:
         return False
+    shortest = 1.0
     for item in items:
-        length = 0.0
-        for entry in rows[item]:
-            length += entry * entry
-        if length < 1 - UNIT_LENGTH:
-            return False
-    return True
+        shortest = min(shortest, dot(rows[item], rows[item]))
+    return shortest >= 1 - UNIT_LENGTH
 
 
-@inner
-def _log_volume(rows: Floats) -> float:
-    """log det(rows @ rows.T) by Gram-Schmidt in place, which keeps twice Cholesky's digits."""
+@on_demand
+def log_volume(rows: Floats, count: int, width: int, floor: float) -> float:
+    """log det(A Aᵀ) for A = `rows[:count, :width]`, or -inf if a pivot is within `floor` of 0.
+
+    It is Gram-Schmidt in place, which keeps twice Cholesky's digits.
+    """
     log_det = 0.0
-    for row in range(len(rows)):
-        square = 0.0
-        for entry in rows[row]:
-            square += entry * entry
+    for row in range(count):
+        own = rows[row, :width]
+        square = dot(own, own)
+        if not square > floor:
+            return -np.inf
         log_det += np.log(square)
-        for later in range(row + 1, len(rows)):
-            overlap = 0.0
-            for axis in range(rows.shape[1]):
-                overlap += rows[row, axis] * rows[later, axis]
-            for axis in range(rows.shape[1]):
-                rows[later, axis] -= overlap / square * rows[row, axis]
+        for later in range(row + 1, count):
+            multiple = dot(own, rows[later]) / square
+            for axis in range(width):
+                rows[later, axis] -= multiple * own[axis]
     return log_det
 
 
@@ -214,6 +214,7 @@ def _log_minors(
     """`rows` is the factor, or has no columns."""
     result = np.empty(len(offsets) - 1)
     lower, duals = workspace(offsets)
+    copies = np.empty((len(lower), rows.shape[1]))
     for subset in range(len(result)):
         allow_interrupt()
         members = items[offsets[subset] : offsets[subset + 1]]
@@ -225,7 +226,10 @@ def _log_minors(
             if is_singular(duals, size, tolerance):
                 log_det = -np.inf
         if log_det > -np.inf and _loses_digits(rows, members, lower):
-            log_det = _log_volume(rows[members])
+            for row in range(size):
+                for axis in range(rows.shape[1]):
+                    copies[row, axis] = rows[members[row], axis]
+            log_det = log_volume(copies, size, rows.shape[1], 0.0)
         result[subset] = log_det
     return result
 

@@ -9,7 +9,7 @@ The picks begin with `include`. Pick j must raise the log-minor by more than `ne
 end where none can. A residual within `floor` of zero is zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ type Picks = tuple[Ints, Floats]
 _FIRST_ROOM, _GROUP, _BATCH_ENTRIES = 128, 4, 2**28
 _LOG_CLEAR_GAIN, _SINGLE_RANGE = np.log(1e-2), 1e30
 """Single precision ranks gains above this share of the largest weight to about five digits."""
-_FEWER = "Ask for fewer items."
+_FEWER = "Lower `k`, or the `size` of `greedy_mode`."
 
 
 def pick(
@@ -324,33 +324,32 @@ def _extend(
     return count
 
 
-class PartialCholesky:
-    """A Nyström approximation by randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2022).
+def partial_cholesky(
+    rng: np.random.Generator,
+    diagonal: Floats,
+    row: Callable[[int], Floats],
+    weights: Floats,
+    batch: int,
+    tolerance: float,
+) -> Iterator[tuple[list[int], Floats, Floats]]:
+    """Nyström approximations by randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2022).
 
-    The matrix is given by its diagonal and a function for its rows. A pivot is drawn in proportion
-    to its residual times its entry of `weights`.
+    A pivot is drawn in proportion to its residual times its weight. After each `batch` of them, it
+    gives all pivots, the transposed factor and the residuals. A batch falls short once no residual
+    is above `tolerance`.
     """
-
-    def __init__(self, diagonal: Floats, row: Callable[[int], Floats], weights: Floats) -> None:
-        self._row, self._weights = row, weights
-        self.residuals = diagonal.copy()
-        self.pivots: list[int] = []
-        self.rows = np.empty((0, len(diagonal)))
-        """Its transpose is the factor."""
-
-    def extend(self, rng: np.random.Generator, count: int, tolerance: float) -> bool:
-        """Add pivots. False if every residual fell below the tolerance first."""
-        done = len(self.pivots)
-        rows = np.vstack([self.rows, np.empty((count, len(self.residuals)))])
-        for index in range(done, done + count):
-            cumulative = (self._weights * self.residuals * (self.residuals > tolerance)).cumsum()
-            if not cumulative[-1] > 0:
+    pivots: list[int] = []
+    rows, residuals = np.empty((0, len(diagonal))), diagonal.copy()
+    while True:
+        rows = np.vstack([rows[: len(pivots)], np.empty((batch, len(diagonal)))])
+        for index in range(len(pivots), len(rows)):
+            cumulative = (weights * residuals * (residuals > tolerance)).cumsum()
+            if not cumulative[-1:].any():
                 break
             pivot = int(cumulative.searchsorted(rng.random() * cumulative[-1], side="right"))
-            rows[index] = self._row(pivot) - rows[:index, pivot] @ rows[:index]
-            rows[index] /= np.sqrt(self.residuals[pivot])
-            self.residuals -= rows[index] ** 2
-            self.residuals[pivot] = 0.0
-            self.pivots.append(pivot)
-        self.rows = rows[: len(self.pivots)]
-        return len(self.pivots) == done + count
+            rows[index] = row(pivot) - rows[:index, pivot] @ rows[:index]
+            rows[index] /= np.sqrt(residuals[pivot])
+            residuals -= rows[index] ** 2
+            residuals[pivot] = 0.0
+            pivots.append(pivot)
+        yield pivots, rows[: len(pivots)], residuals

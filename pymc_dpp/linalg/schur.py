@@ -14,9 +14,6 @@ from pymc_dpp.linalg.structured import DiagPlusLowRank, Full
 type Matrix = Definite | DiagPlusLowRank | Full
 """It gives its blocks and rows, and its entries are scaled to about 1."""
 
-_NOISE = 64 * EPS
-"""The error of a Schur complement, for each unit of the coefficients that cancel in it."""
-
 
 def dependence_level(precision: float) -> float:
     """A unit row within this squared distance of other rows' span counts as lying in it."""
@@ -38,7 +35,7 @@ class Included:
             first = int(spanned.argmax())
             raise rank_error((pivots[:first] / lengths[:first]).min(initial=1.0))(
                 "`include` has probability zero: to within rounding, the kernel is singular on "
-                f"items {items[: first + 1].tolist()}. Drop the last of those."
+                f"the items at positions {items[: first + 1].tolist()}. Drop the last of those."
             )
         self.log_minor = float(np.log(pivots).sum())
 
@@ -76,13 +73,14 @@ def log_gains(
     columns = np.vstack([*(column for _, column in lines), right.T])
     over_rows, over_columns = np.linalg.solve(block, rows), np.linalg.solve(block.T, columns)
     ratios = np.abs(diagonal_of(matrix, len(right)) - np.einsum("ij,ij->j", columns, over_rows))
-    noise = _NOISE * (1 + np.linalg.norm(over_rows, axis=0) * np.linalg.norm(over_columns, axis=0))
-    logs = log_or_minus_inf(np.where(ratios > noise, ratios, 0.0))
+    cancelled = np.linalg.norm(over_rows, axis=0) * np.linalg.norm(over_columns, axis=0)
+    logs = log_or_minus_inf(np.where(ratios > SPAN_NOISE * (1 + cancelled), ratios, 0.0))
     inverse = np.linalg.inv(block)
     own = np.abs(inverse.diagonal())
     if len(block) > len(subset) or not isinstance(matrix, Definite):
         # Part of a possible set may then be impossible.
-        own[own < _NOISE * np.linalg.norm(inverse, axis=0) * np.linalg.norm(inverse, axis=1)] = 0.0
+        cancelled = np.linalg.norm(inverse, axis=0) * np.linalg.norm(inverse, axis=1)
+        own[own < SPAN_NOISE * cancelled] = 0.0
     logs[subset] = -log_or_minus_inf(own[: len(subset)])
     return logs
 

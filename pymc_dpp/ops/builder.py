@@ -11,7 +11,7 @@ from pymc_dpp._compiled.arrays import Ints, Numbers
 from pymc_dpp._compiled.memo import Memo
 from pymc_dpp.finite.processes.base import FiniteProcess
 from pymc_dpp.finite.processes.ensembles import EnsembleProcess, solver_for
-from pymc_dpp.finite.solvers.lazy import SMALL, LazySolver
+from pymc_dpp.finite.solvers.spectral import SMALL, LazySolver
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 

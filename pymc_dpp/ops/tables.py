@@ -27,7 +27,7 @@ class SparseTable(HostOp):
         return Apply(self, [], [pt.tensor("X", dtype="float64", shape=self.matrix.shape)])
 
     def compute(self, *inputs: Any) -> list[Any]:
-        require_dense_fit(self.matrix.shape, "X", "Draw the subset alone from the prior.")
+        require_dense_fit(self.matrix.shape, "X", "Give `var_names` the subset alone.")
         return [self.matrix.toarray()]
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:

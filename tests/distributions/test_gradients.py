@@ -82,6 +82,7 @@ MODELS = {
     "k nugget": (lambda F, d: dpp.KDPP.dist(LowRank(F, d), 4, include=[1]), FEATURES, 0.3),
     "k general": (lambda L, q: dpp.KDPP.dist(L, 3, quality=q), FULL + SKEW, QUALITY),
     "projection": (dpp.ProjectionDPP.dist, F * [1, 10, 0.1]),
+    "volume": (lambda F: dpp.VolumeSampling.dist(F, 4), F * [1, 10, 0.1]),
     "K": (lambda K: dpp.DPP.dist(K + K.T), FULL / 20),
     "K low rank": (lambda F, d: dpp.DPP.dist(LowRank(F, d)), F / 5, 0.1),
     "K projection": (lambda F: dpp.DPP.dist(unit(F)), F),
@@ -92,7 +93,7 @@ MODELS = {
     "extended nugget": (lambda F, d: dpp.ExtendedLEnsemble.dist(LowRank(F, d), LINE), F, DIAGONAL),
     "tree": (lambda weights: dpp.SpanningTree.dist(EDGES, weights), WEIGHTS),
 }
-ON_EVERY_BACKEND = ["L expected size", "L batch", "k nugget", "K", "extended"]
+ON_EVERY_BACKEND = ["L expected size", "L batch", "k nugget", "K", "extended", "volume"]
 
 
 def weighted_logp(name):

@@ -73,11 +73,10 @@ def with_random(name, what):
 
 
 def has_a_graph(name, what):
-    distribution, arguments, _ = CASES[name]
-    if "complex" in name or isinstance(arguments.get("L"), Lazy):
+    distribution = CASES[name].distribution
+    if "complex" in name or distribution is dpp.ForestRoots:
         return False
-    others = (dpp.DPP, dpp.ProjectionDPP, dpp.ExtendedLEnsemble) if what == "kernel" else ()
-    return distribution in (dpp.LEnsemble, dpp.KDPP, *others)
+    return what == "kernel" or distribution in (dpp.LEnsemble, dpp.KDPP)
 
 
 PAIRS = [(n, w) for n in CASES for w in ("kernel", "quality", "size") if has_a_graph(n, w)]

@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_dpp as dpp
 from pymc_dpp.kernels import from_inclusion
-from tests.cases import CASES, FEATURES, LINKS, STRENGTHS
+from tests.cases import CASES, COMPLEX, FEATURES, LINKS, QUALITY, STRENGTHS, Case
+from tests.graphs import basis_law
 from tests.oracles import (
     all_indicators,
     all_subsets,
@@ -29,6 +30,16 @@ from tests.oracles import (
 )
 
 ROWS = all_indicators(6)
+COMPLEX_CASES = {
+    name: Case(law, {"L": COMPLEX + np.eye(6), "quality": QUALITY, "exclude": [3]} | options, None)
+    for name, law, options in [
+        ("scale", dpp.LEnsemble, {"scale": 0.2, "include": [0]}),
+        ("expected_size", dpp.LEnsemble, {"expected_size": 0.8}),
+        ("size_prior", dpp.LEnsemble, {"size_prior": [1, 2, 3, 1]}),
+        ("nonempty", dpp.LEnsemble, {"scale": 0.1, "nonempty": True}),
+        ("size", dpp.KDPP, {"k": 3, "include": [0]}),
+    ]
+}
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
@@ -93,11 +104,20 @@ def test_a_large_graph_stays_sparse():
 
 
 @pytest.mark.parametrize(
-    ("name", "argument"), [("forest", "q"), ("forest", "weights"), ("volume", "features")]
+    ("name", "argument"),
+    [
+        *product(["forest"], ["q", "weights"]),
+        ("volume", "features"),
+        *product(COMPLEX_CASES, ["quality"]),
+        *((name, name) for name in ("scale", "expected_size", "size_prior")),
+        ("nonempty", "scale"),
+    ],
 )
 def test_gradients(name, argument):
-    distribution, arguments, law = CASES[name]
-    value, rows = np.asarray(arguments[argument]) * 3, ROWS[law > 0][::3]
+    """Forests and complex kernels have no graph, so theirs come from the frozen process."""
+    distribution, arguments, _ = COMPLEX_CASES.get(name) or CASES[name]
+    is_possible = distribution.frozen(**arguments).logp(all_subsets(6)) > -np.inf
+    value, rows = np.asarray(arguments[argument]) * 3.0, ROWS[is_possible][::3]
     variable = pt.tensor(shape=value.shape)
     logp = pm.logp(distribution.dist(**arguments | {argument: variable}), rows).sum()
     function = pytensor.function([variable], [logp, pt.grad(logp, variable)], mode="FAST_COMPILE")
@@ -142,12 +162,24 @@ def test_the_greedy_design_adds_the_row_of_most_leverage():
     assert_array_equal(dpp.VolumeSampling.frozen(X, 10).greedy_mode(), sorted(rows))
 
 
+@pytest.mark.parametrize("method", ["exchange", "zonotope"])
 @pytest.mark.parametrize("units", [np.ones(3), np.array([1e-9, 1, 1e9])])
-def test_unsquared_volumes(units):
+def test_unsquared_volumes(units, method):
     features, law = FEATURES * np.array([[1], [3], [1], [1], [0.5], [0.2]]), np.zeros(64)
     for basis in map(list, combinations(range(6), 3)):
         law[(1 << np.array(basis)).sum()] = abs(np.linalg.det(features[basis]).round(9))
-    draws = dpp.unsquared_volume_sample(features * units, 10_000, random_seed=0)
+    draws = dpp.unsquared_volume_sample(features * units, 10_000, method=method, random_seed=0)
+    assert_counts_match(draws, law / law.sum())
+
+
+@seeded
+@given(st.integers(1, 4), st.integers(0, 4), st.integers(0, 20), st.integers(0, 2**30))
+def test_exchanges_among_any_degenerate_rows(rank, n_extra, spread, seed):
+    rng = np.random.default_rng(seed)
+    features = np.vstack([np.eye(rank), rng.integers(-1, 2, (n_extra, rank))])
+    features *= 2.0 ** (spread * rng.integers(-1, 2, (len(features), 1)))
+    law = np.sqrt(basis_law(features))
+    draws = dpp.unsquared_volume_sample(features, 1000, random_seed=seed)
     assert_counts_match(draws, law / law.sum())
 
 
@@ -189,7 +221,11 @@ def test_a_whole_sum_fixes_the_size_among_many_items(dtype):
         (lambda: dpp.VolumeSampling.frozen(FEATURES, 7), "`k` is 7"),
         (lambda: dpp.VolumeSampling.frozen(np.ones((10**5, 1)), 2).condition([0]), "drop them"),
         (lambda: dpp.unsquared_volume_sample(FEATURES, 5, moves=0), "`moves`"),
-        (lambda: dpp.unsquared_volume_sample(np.ones((10_001, 1)), 1), "limit is 10,000"),
+        (lambda: dpp.unsquared_volume_sample(FEATURES, 5, method="auto"), "'exchange' or"),
+        (
+            lambda: dpp.unsquared_volume_sample(np.ones((10_001, 1)), 1, method="zonotope"),
+            "limit is 10,000",
+        ),
     ],
 )
 def test_refusals(call, message):

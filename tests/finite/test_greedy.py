@@ -175,6 +175,16 @@ def test_the_remedy_for_a_low_rank_works_in_single_precision():
     assert (picks.gains[3:] < 1e-4).all()
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e5])
+def test_the_remedy_for_a_low_rank_follows_the_units(unit):
+    with pytest.raises(ValueError, match="after 3 picks") as error:
+        dpp.greedy(LowRank(unit * FEATURES), 4)
+    kernel = eval(
+        str(error.value).split("`")[-2], {"kernels": dpp.kernels, "features": unit * FEATURES}
+    )
+    assert_array_equal(dpp.greedy(kernel, 4).indices[:3], dpp.greedy(GRAM, 3).indices)
+
+
 def test_a_missing_value_among_large_features_is_found():
     features = LARGE.copy()
     features[2000, 7] = np.inf

@@ -1,5 +1,6 @@
 """What large kernels cost, and what they refuse."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,10 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import pymc_dpp as dpp
+from pymc_dpp._compiled.memo import Memo
 from pymc_dpp.finite.exact import sketch
-from pymc_dpp.finite.solvers import lazy
+from pymc_dpp.finite.solvers import spectral
 from pymc_dpp.kernels import Lazy, LowRank
 from pymc_dpp.ops import builder
+from tests.cases import CASES
+from tests.oracles import assert_mean_matches
 
 
 def plane(count):
@@ -32,8 +36,8 @@ def quadratic(first, second):
 @pytest.mark.parametrize("most_made_dense", [0, 5000])
 def test_an_expected_size_is_met_or_refused(monkeypatch, most_made_dense):
     """The limits are scaled down with the kernel, which has far more directions than landmarks."""
-    monkeypatch.setattr(lazy, "SMALL", 0)
-    monkeypatch.setattr(lazy, "MOST_MADE_DENSE", most_made_dense)
+    monkeypatch.setattr(spectral, "SMALL", 0)
+    monkeypatch.setattr(spectral, "MOST_MADE_DENSE", most_made_dense)
     monkeypatch.setattr(sketch, "MOST_PIVOTS", 160)
     monkeypatch.setattr(sketch, "_PAIRED", 300)
     points, quality = plane(500), np.exp(plane(500)[:, 0])
@@ -155,3 +159,44 @@ def test_white_noise_counts_in_a_gp_kernel():
         assert_allclose(Lazy(smooth + pm.gp.cov.WhiteNoise(0.5), points), expected, atol=1e-12)
     tensor = Lazy(smooth + pm.gp.cov.WhiteNoise(sigma), points)
     assert_allclose(tensor.eval({sigma: 0.5}, mode="FAST_COMPILE"), expected, atol=1e-12)
+
+
+def test_a_lazy_kernel_stays_lazy_under_nonempty():
+    """At a tiny scale the subset is one item, in proportion to its diagonal entry."""
+    points = plane(21_000)  # too many to be made dense
+    kernel, diagonal = Lazy(quadratic, points), (1 + np.square(points).sum(axis=1)) ** 2
+    assert len(dpp.LEnsemble.frozen(kernel, nonempty=True).sample(random_seed=0)) > 1
+    draws = dpp.LEnsemble.frozen(kernel, scale=1e-12, nonempty=True).sample(300, random_seed=0)
+    assert_mean_matches([diagonal[np.concatenate(draws)]], diagonal @ diagonal / diagonal.sum())
+
+
+def test_an_asymmetry_that_the_first_check_misses_is_refused_with_the_whole_matrix():
+    matrix = np.eye(300)
+    matrix[1, 2] = 0.5
+    kernel = Lazy(lambda a, b: matrix[a.astype(int), b.T.astype(int)], range(300))
+    with pytest.raises(ValueError, match="`function` must be symmetric"):
+        dpp.LEnsemble.frozen(kernel).inclusion_probabilities()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_draw_passes_through_at_most_five_classes_in_one_direction(name):
+    chains, stack = set(), [()]
+
+    def follow(frame, event, _):
+        if event == "call":
+            kind, chain = type(frame.f_locals.get("self")), stack[-1]
+            is_ours = kind.__module__.startswith("pymc_dpp") and kind is not Memo
+            stack.append((*chain, kind) if is_ours and chain[-1:] != (kind,) else chain)
+            chains.add(stack[-1])
+        elif event == "return":
+            stack.pop()
+
+    case = CASES[name]
+    case.frozen().sample(random_seed=0)  # so that the compiler is not followed
+    sys.setprofile(follow)
+    try:
+        case.frozen().sample(random_seed=0)
+    finally:
+        sys.setprofile(None)
+    assert 3 <= max(map(len, chains)) <= 5
+    assert all(len(set(chain)) == len(chain) for chain in chains)

@@ -55,7 +55,7 @@ def test_each_method_is_exact_or_says_which_apply(name, method):
 @pytest.mark.parametrize("method", ["tree", "thinning", "intermediate"])
 @pytest.mark.parametrize("options", [{"k": 6, "include": [9]}, {"scale": 0.05}])
 def test_linear_statistics_on_many_items(monkeypatch, method, options):
-    monkeypatch.setattr(sketch, "_SAMPLED", 150)  # a poor picture must not change the law
+    monkeypatch.setattr(sketch, "_SAMPLED", 150)  # a poor sketch must not change the law
     points = plane(301)
     quality = np.exp(np.random.default_rng(1).normal(size=301) / 2)
     distribution = dpp.KDPP if "k" in options else dpp.LEnsemble

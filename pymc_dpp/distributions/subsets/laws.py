@@ -5,8 +5,12 @@ from typing import Any
 from pymc_dpp._checks.inputs import as_count
 from pymc_dpp.distributions.subsets.base import SubsetDistribution
 from pymc_dpp.finite.processes.base import FrozenDPP
-from pymc_dpp.finite.processes.ensembles import FrozenKDPP, FrozenLEnsemble, as_flag
-from pymc_dpp.finite.processes.extended import FrozenExtendedLEnsemble
+from pymc_dpp.finite.processes.ensembles import (
+    FrozenExtendedLEnsemble,
+    FrozenKDPP,
+    FrozenLEnsemble,
+    as_flag,
+)
 from pymc_dpp.finite.processes.projection import FrozenProjectionDPP, FrozenVolumeSampling
 from pymc_dpp.finite.processes.trees import FrozenForestRoots, FrozenSpanningTree
 from pymc_dpp.finite.trees.graph import as_graph, as_node_graph, edge_weights

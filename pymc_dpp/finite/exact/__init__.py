@@ -1,1 +1,1 @@
-"""Exact samplers, one algorithm a file."""
+"""Exact samplers."""

@@ -11,22 +11,17 @@ from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner
 from pymc_dpp._compiled.stream import Stream, choose, new_stream, uniform, warm_up
 from pymc_dpp._compiled.waiting import batches
 from pymc_dpp.finite.exact.rejection import by_rejection, workspace
-from pymc_dpp.finite.exact.tree import SumTree
 from pymc_dpp.linalg.spectrum import Spectrum
+from pymc_dpp.linalg.vectors import dot
 
 SPECTRAL_METHODS = ("rejection", "gram_schmidt", "tree")
 _BATCH_WORK = 2**31
 """Multiplications, roughly, between two looks at the progress."""
-_TREES: WeakKeyDictionary[Spectrum, SumTree] = WeakKeyDictionary()
+_TREES: WeakKeyDictionary[Spectrum, Floats] = WeakKeyDictionary()
 
 
 def draw_spectral(
-    rng: np.random.Generator,
-    n_draws: int,
-    method: str,
-    spectrum: Spectrum,
-    chances: Floats,
-    mean_size: float,
+    rng: np.random.Generator, n_draws: int, method: str, spectrum: Spectrum, chances: Floats
 ) -> Subsets:
     """`chances` has one column of independent chances, or is a `selection_table`."""
     if method == "tree":
@@ -50,11 +45,80 @@ def draw_spectral(
 def draw_by_tree(
     rng: np.random.Generator, n_draws: int, spectrum: Spectrum, chances: Floats, axes: Floats
 ) -> list[Ints]:
-    """The eigenvectors are `spectrum.vectors @ axes`."""
-    if spectrum not in _TREES:
-        _TREES[spectrum] = SumTree(spectrum.vectors)
-    tree = _TREES[spectrum]
-    return [tree.draw(rng, axes[:, _chosen(new_stream(rng), chances)]) for _ in range(n_draws)]
+    """By descending a binary tree over the items (Gillenwater et al. 2019).
+
+    The eigenvectors are V @ `axes`, where V is `spectrum.vectors`. A node holds VᵀV over its items.
+    Its product with the projector onto the directions still to be spanned is its probability,
+    whatever `axes` is. O(r² (k + log M)) an item.
+    """
+    if (tree := _TREES.get(spectrum)) is None:
+        tree = _TREES[spectrum] = _sum_tree(spectrum.vectors)
+    axes, most = np.ascontiguousarray(axes.T), _BATCH_WORK // (spectrum.rank**4 + 10_000)
+    counts = batches(n_draws, most, "Drawing")
+    parts = (_descend(new_stream(rng), n, chances, spectrum.vectors, tree, axes) for n in counts)
+    return [np.sort(row[row >= 0]) for part in parts for row in part]
+
+
+def _sum_tree(vectors: Floats) -> Floats:
+    """Node n has the children 2n and 2n + 1, and the second half of the nodes are the leaves.
+
+    A leaf holds r + 1 items, so that the tree is twice the size of V.
+    """
+    n_items, rank = vectors.shape
+    leaves = range(0, n_items, rank + 1)
+    tree = np.zeros((2 * len(leaves), rank**2))
+    for node, start in enumerate(leaves, len(leaves)):
+        rows = vectors[start : start + rank + 1]
+        tree[node] = (rows.T @ rows).ravel()
+    for node in range(len(leaves) - 1, 0, -1):
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    return tree
+
+
+@compiled
+def _descend(
+    stream: Stream, n_draws: int, chances: Floats, vectors: Floats, tree: Floats, axes: Floats
+) -> Ints:
+    """A row of items a draw, padded with -1. The rows of `axes` are the eigenvectors."""
+    warm_up(stream)
+    rank, n_leaves = vectors.shape[1], len(tree) // 2
+    draws, chosen = np.full((n_draws, len(axes)), -1), np.empty(len(axes) + 1, np.int64)
+    directions, masses = np.empty(axes.shape), np.empty(rank + 1)
+    for draw in range(n_draws):
+        left = _choose_vectors(stream, chances, chosen)
+        for row in range(left):
+            for axis in range(rank):
+                directions[row, axis] = axes[chosen[row], axis]
+        while left:
+            allow_interrupt()
+            node, own = 1, directions[:left]
+            projector = np.dot(own.T, own).ravel()
+            while node < n_leaves:
+                first = max(dot(tree[2 * node], projector), 0.0)
+                second = max(dot(tree[2 * node + 1], projector), 0.0)
+                node = 2 * node + (uniform(stream) * (first + second) >= first)
+            start = (node - n_leaves) * (rank + 1)
+            coordinates, total = np.dot(vectors[start : start + rank + 1], own.T), 0.0
+            for place in range(len(coordinates)):
+                masses[place] = dot(coordinates[place], coordinates[place])
+                total += masses[place]
+            if total > ZERO_ROW:  # or else rounding led to a leaf with nothing left in it
+                place = choose(stream, masses[: len(coordinates)], total)
+                _reflect(own, coordinates[place], np.sqrt(masses[place]))
+                left -= 1
+                draws[draw, left] = start + place
+    return draws
+
+
+@inner
+def _reflect(directions: Floats, mirror: Floats, length: float) -> None:
+    """Householder's reflection, after which only the last direction sees the row `mirror`."""
+    last = len(mirror) - 1
+    mirror[last] += length if mirror[last] >= 0 else -length
+    for axis in range(directions.shape[1]):
+        along = dot(mirror, directions[:, axis]) / (length * abs(mirror[last]))
+        for row in range(last):
+            directions[row, axis] -= along * mirror[row]
 
 
 @inner
@@ -68,13 +132,6 @@ def _choose_vectors(stream: Stream, chances: Floats, chosen: Ints) -> int:
         count += taken
         wanted -= taken & fixed
     return count
-
-
-@compiled
-def _chosen(stream: Stream, chances: Floats) -> Ints:
-    warm_up(stream)
-    chosen = np.empty(len(chances) + 1, np.int64)
-    return chosen[: _choose_vectors(stream, chances, chosen)]
 
 
 @inner

@@ -18,9 +18,8 @@ from pymc_dpp._checks.labels import Positions, as_items, as_many, as_positions
 from pymc_dpp._checks.tolerances import SINGULAR
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Numbers, Subsets
 from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.processes import derived
 from pymc_dpp.finite.solvers.base import Solver
-from pymc_dpp.finite.solvers.marginal import MarginalSolver
+from pymc_dpp.finite.solvers.marginal import MarginalSolver, conditioned, dense, flipped, thinned
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.linalg.structured import DiagPlusLowRank
@@ -208,11 +207,11 @@ class FiniteProcess(KeepsItsArguments):
 
     def marginal_kernel(self) -> Numbers:
         """The matrix K with P(A ⊂ S) = det K_A."""
-        return derived.dense(self._marginal("marginal_kernel"))
+        return dense(self._marginal("marginal_kernel"))
 
     def likelihood_kernel(self) -> Numbers:
         """The matrix L with P(S) ∝ det L_S."""
-        marginal = derived.dense(self._marginal("likelihood_kernel"))
+        marginal = dense(self._marginal("likelihood_kernel"))
         outside = np.eye(self.n_items) - marginal
         if np.linalg.svd(outside, compute_uv=False)[-1] < SINGULAR:
             raise ValueError(
@@ -287,7 +286,7 @@ class FiniteProcess(KeepsItsArguments):
         items : item numbers, labels or a boolean mask
         """
         keep = np.isin(np.arange(self.n_items), self._items(items, "items")).astype(float)
-        return self._from_marginal(derived.thinned(self._marginal("restrict"), keep, NO_ITEMS))
+        return self._from_marginal(thinned(self._marginal("restrict"), keep, NO_ITEMS))
 
     @replayed
     def union(self, items: Any) -> "FiniteProcess":
@@ -298,7 +297,7 @@ class FiniteProcess(KeepsItsArguments):
         items : item numbers, labels or a boolean mask
         """
         keep, added = np.ones(self.n_items), self._items(items, "items")
-        return self._from_marginal(derived.thinned(self._marginal("union"), keep, added))
+        return self._from_marginal(thinned(self._marginal("union"), keep, added))
 
     @replayed
     def symmetric_difference(self, items: Any) -> "FiniteProcess":
@@ -309,7 +308,7 @@ class FiniteProcess(KeepsItsArguments):
         items : item numbers, labels or a boolean mask
         """
         kernel = self._marginal("symmetric_difference")
-        return self._from_marginal(derived.flipped(kernel, self._items(items, "items")))
+        return self._from_marginal(flipped(kernel, self._items(items, "items")))
 
     @replayed
     def thin(self, keep: Any) -> "FiniteProcess":
@@ -324,10 +323,10 @@ class FiniteProcess(KeepsItsArguments):
         )
         if not ((chances >= 0) & (chances <= 1)).all():
             raise ValueError("`keep` must hold probabilities, from 0 to 1.")
-        return self._from_marginal(derived.thinned(self._marginal("thin"), chances, NO_ITEMS))
+        return self._from_marginal(thinned(self._marginal("thin"), chances, NO_ITEMS))
 
     def _given(self, include: Ints, exclude: Ints) -> "FiniteProcess":
-        return self._from_marginal(derived.conditioned(self._marginal(""), include, exclude))
+        return self._from_marginal(conditioned(self._marginal(""), include, exclude))
 
     def _complement_at_fixed_size(self) -> "FiniteProcess":
         raise NotImplementedError

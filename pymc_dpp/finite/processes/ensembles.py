@@ -1,4 +1,4 @@
-"""Frozen laws with P(S) proportional to det L_S."""
+"""Frozen laws with P(S) proportional to det L_S, and their limit, the extended L-ensemble."""
 
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -17,20 +17,20 @@ from pymc_dpp._checks.inputs import (
     is_symbolic,
     item_labels,
     labels_of,
+    precision_of,
 )
 from pymc_dpp._checks.labels import as_items, as_positions
-from pymc_dpp._checks.tolerances import RESOLVED_LOADING, UNUSED_LOADING
+from pymc_dpp._checks.tolerances import RESOLVED_LOADING, SURE, UNIT_NOISE, UNUSED_LOADING
 from pymc_dpp._compiled.arrays import Floats, Ints, Numbers, Subsets, own_columns
 from pymc_dpp.finite.exact.spectral import draw_by_tree
-from pymc_dpp.finite.processes.base import FiniteProcess
-from pymc_dpp.finite.processes.extended import FrozenExtendedLEnsemble, null_space_of
+from pymc_dpp.finite.processes.base import FiniteProcess, FrozenDPP
 from pymc_dpp.finite.sizes import is_scipy_law, log_size_weights
 from pymc_dpp.finite.solvers.ensemble import EnsembleSolver
+from pymc_dpp.finite.solvers.extended import ExtendedSolver
 from pymc_dpp.finite.solvers.general import GeneralSolver
-from pymc_dpp.finite.solvers.lazy import LazySolver
 from pymc_dpp.finite.solvers.polynomials import selection_table
 from pymc_dpp.finite.solvers.size_prior import NonEmptySolver, SizePriorSolver
-from pymc_dpp.finite.solvers.spectral import NuggetSolver, SpectralSolver
+from pymc_dpp.finite.solvers.spectral import LazySolver, NuggetSolver, SpectralSolver
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.general import General
@@ -330,4 +330,58 @@ class FrozenKDPP(EnsembleProcess):
         inverse = LowRank(spectrum.vectors * np.exp(logs / 2))
         if spanned.shape[1] == self.n_items:
             return FrozenKDPP(inverse, size)
-        return FrozenExtendedLEnsemble(inverse, null_space_of(spanned), size)
+        return FrozenExtendedLEnsemble(inverse, _null_space_of(spanned), size)
+
+
+class FrozenExtendedLEnsemble(FiniteProcess):
+    """See `ExtendedLEnsemble`. It is the limit of an L-ensemble whose basis directions are sure."""
+
+    public_name = "ExtendedLEnsemble.frozen"
+    axes: ClassVar = {"L": "mm", "basis": "mp", "k": ""}
+    needs_definite_kernel = False
+    solver: ExtendedSolver
+
+    def __init__(self, L: Any, basis: Any, k: Any = None) -> None:
+        self.kernel = kernel = as_kernel(L, "L", definite=False)
+        columns = as_floats(basis, "basis")
+        columns = columns[:, None] if columns.ndim == 1 else columns
+        if columns.ndim != 2 or len(columns) != kernel.n_items:
+            raise ValueError(
+                f"`basis` needs a row for each of {kernel.n_items} items, but its shape is "
+                f"{columns.shape}."
+            )
+        self.labels = agreed_labels(
+            {"`L`": kernel.labels, "`basis`": item_labels(basis, 0, "basis")}
+        )
+        self.k = None if k is None else as_count(k, "k", 0)
+        self.solver = ExtendedSolver(kernel, columns, precision_of(basis), self.k)
+
+    @classmethod
+    def stand_ins(cls, known: dict[str, Any], random: set[str]) -> None:
+        """No kernel is harmless for every basis and size."""
+
+    def _given(self, include: Ints, exclude: Ints) -> FiniteProcess:
+        if self.k is None:
+            return super()._given(include, exclude)
+        # Conditioning on items and on the size commute.
+        tilted = FrozenDPP(LowRank(self.solver.sampler.kernel.left)).condition(include, exclude)
+        marginal = tilted.marginal_kernel()
+        values, vectors = np.linalg.eigh(marginal)
+        vectors[marginal.diagonal() == 0] = 0.0  # rounding must not revive an impossible item
+        sure, open_ = values > 1 - SURE, (values > UNIT_NOISE) & (values <= 1 - SURE)
+        features = vectors[:, open_] * np.sqrt(values[open_] / (1 - values[open_]))
+        return FrozenExtendedLEnsemble(LowRank(features), vectors[:, sure], self.k)
+
+    def _complement_at_fixed_size(self) -> FiniteProcess:
+        assert self.k is not None
+        spectrum, n_sure = self.solver.spectrum, self.solver.n_sure
+        inverse = LowRank(spectrum.vectors[:, n_sure:] * np.exp(-spectrum.log_values[n_sure:] / 2))
+        null_space = _null_space_of(spectrum.vectors)
+        return FrozenExtendedLEnsemble(inverse, null_space, self.n_items - self.k)
+
+
+def _null_space_of(vectors: Floats) -> Floats:
+    """The orthogonal complement, with exact zeros for the items that `vectors` span."""
+    basis = scipy.linalg.null_space(vectors.T)
+    basis[np.linalg.norm(basis, axis=1) < UNIT_NOISE] = 0.0
+    return basis

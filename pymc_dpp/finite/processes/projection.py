@@ -21,13 +21,11 @@ from pymc_dpp._compiled.arrays import (
     Floats,
     Ints,
     Numbers,
-    Subsets,
     normalise_rows,
     row_blocks,
 )
 from pymc_dpp.finite.processes.base import FiniteProcess
-from pymc_dpp.finite.processes.ensembles import FrozenKDPP
-from pymc_dpp.finite.processes.extended import FrozenExtendedLEnsemble
+from pymc_dpp.finite.processes.ensembles import FrozenExtendedLEnsemble, FrozenKDPP
 from pymc_dpp.finite.solvers.spectral import SpectralSolver
 from pymc_dpp.finite.solvers.volume import VolumeSolver
 from pymc_dpp.kernels.low_rank import LowRank
@@ -42,7 +40,7 @@ class FrozenProjectionDPP(FrozenKDPP):
     axes: ClassVar = {"features": "mr"}
 
     def __init__(self, features: Any) -> None:
-        kernel, lengths, _ = _whitened(features)
+        kernel, lengths = _whitened(features)
         super().__init__(kernel, kernel.factor.shape[1], quality=lengths)
 
     def reweight(self, weights: Any) -> Any:
@@ -50,7 +48,11 @@ class FrozenProjectionDPP(FrozenKDPP):
 
     def gains(self, subset: Any) -> Floats:
         """For every item, the chance that a draw holds it, given that it holds the others."""
-        return self.thin(1.0).gains(subset)
+        return self._as_dpp.gains(subset)
+
+    @cached_property
+    def _as_dpp(self) -> FiniteProcess:
+        return self.thin(1.0)
 
     def likelihood_kernel(self) -> Numbers:
         return FiniteProcess.likelihood_kernel(self)
@@ -64,7 +66,7 @@ class FrozenVolumeSampling(FiniteProcess):
     solver: VolumeSolver
 
     def __init__(self, features: Any, k: Any) -> None:
-        self.k, (kernel, lengths, self._whitening) = as_count(k, "k", 0), _whitened(features)
+        self.k, (kernel, lengths) = as_count(k, "k", 0), _whitened(features)
         if not (rank := kernel.factor.shape[1]) <= self.k <= kernel.n_items:
             raise NoSuchLaw(
                 f"`k` is {self.k}, but must be from the rank of `features`, {rank}, to its "
@@ -85,13 +87,6 @@ class FrozenVolumeSampling(FiniteProcess):
         basis = FrozenKDPP.around(self.solver.bases).greedy_mode()
         return as_positions(self.solver.extend(basis), self.labels)
 
-    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Any:
-        """The law is the same in any basis, so the change of basis counts as a constant."""
-        solver, bases = self.solver, self.solver.bases
-        whitened = bases.quality[:, None] * bases.kernel.structured().left
-        to_orthonormal = self._whitening @ np.linalg.inv(bases.spectrum.vectors.T @ whitened)
-        return solver.gradient(name, subsets, weights) @ to_orthonormal.T
-
     @cached_property
     def _extended(self) -> FrozenExtendedLEnsemble:
         """The same law, with a dense kernel."""
@@ -107,32 +102,28 @@ class FrozenVolumeSampling(FiniteProcess):
         return self._extended._complement_at_fixed_size()
 
 
-def _whitened(features: Any) -> tuple[LowRank, Floats, Floats]:
-    """A kernel and qualities with the same span, in as many columns as its dimension.
-
-    The third result turns the features into those of the weighted kernel.
-    """
+def _whitened(features: Any) -> tuple[LowRank, Floats]:
+    """A kernel and qualities with the same span, in as many columns as its dimension."""
     rows = as_floats(features, "features", ndim=2)
     if not len(rows):
         raise ValueError("`features` needs one row per item, but has no rows.")
     if (columns := _range_of_rounded_kernel(rows)) is not None:
         rows = rows @ columns
     # Only the span of the columns matters. Rescaling both ways reveals its dimension.
-    units, lengths = normalise_rows(rows.T), np.ones(len(rows))
+    normalise_rows(rows.T)
+    lengths = np.ones(len(rows))
     for _ in range(_MOST_SWEEPS):
         lengths *= normalise_rows(rows)
-        units *= (change := normalise_rows(rows.T))
+        change = normalise_rows(rows.T)
         if change.max(initial=0.0) <= 1.5 * change[change > 0].min(initial=np.inf):
             break
     blocks = [np.linalg.qr(rows[block], mode="r") for block in row_blocks(*rows.shape)]
     _, singular, axes = np.linalg.svd(np.vstack(blocks), full_matrices=False)
     kept = singular > max(RANK_NOISE, 4 * precision_of(features)) * singular.max(initial=0.0)
-    whitening = axes[kept].T / singular[kept]
-    rows = rows @ whitening
+    rows = rows @ (axes[kept].T / singular[kept])  # which frees the first copy
     kernel = LowRank.adopting(rows)
     kernel.labels = item_labels(features, 0, "features")
-    whitening /= np.where(units > 0, units, np.inf)[:, None]
-    return kernel, lengths, whitening if columns is None else columns @ whitening
+    return kernel, lengths
 
 
 def _range_of_rounded_kernel(matrix: Floats) -> Floats | None:

@@ -78,9 +78,9 @@ class FrozenForestRoots(FiniteProcess):
 
     def __init__(self, edges: Any, q: Any, weights: Any = None) -> None:
         graph, weights = as_node_graph(edges, weights)
-        to_sink = np.full(graph.n_nodes, as_positive(q, "q", ndim=0))
-        values = np.append(_as_weights(weights, len(graph.ends)), to_sink)
-        self.labels, self.solver = graph.labels, ForestSolver(_solver(graph.with_sink, values))
+        q, weights = float(as_positive(q, "q", ndim=0)), _as_weights(weights, len(graph.ends))
+        trees = _solver(graph.with_sink, np.append(weights, np.full(graph.n_nodes, q)))
+        self.labels, self.solver = graph.labels, ForestSolver(graph, weights, q, trees)
 
 
 def _as_weights(weights: Any, n_edges: int) -> Floats:

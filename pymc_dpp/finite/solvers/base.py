@@ -7,8 +7,8 @@ import numpy as np
 
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Subsets
 from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.exact.entries import Entries
 from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS, BlockSampler
+from pymc_dpp.finite.exact.sketch import entries_of
 from pymc_dpp.finite.exact.spectral import SPECTRAL_METHODS
 from pymc_dpp.finite.solvers.samplers import Sampler, without_caches
 from pymc_dpp.linalg.minors import Definite
@@ -57,7 +57,7 @@ class Solver:
         density = self.density.stable_form or self.density
         assert isinstance(density.minors, Definite)
         size = density.largest - len(density.include)
-        entries = Entries(density.log_weights, density.minors, density.include)
+        entries = entries_of(density.log_weights, density.minors, density.include)
         return BlockSampler(entries, size if density.smallest == density.largest else None)
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:

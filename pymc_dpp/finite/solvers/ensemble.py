@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pymc_dpp._checks.errors import NoSuchLaw
-from pymc_dpp._checks.tolerances import UNIT_NOISE
+from pymc_dpp._checks.tolerances import SIZE_SLACK, UNIT_NOISE
 from pymc_dpp._compiled.arrays import Floats, Ints, Subsets, log_or_minus_inf
 from pymc_dpp.finite.density import Density, Minors
-from pymc_dpp.finite.sizes import SIZE_SLACK, solve_scale
+from pymc_dpp.finite.sizes import solve_scale
 from pymc_dpp.finite.solvers.base import Solver
 from pymc_dpp.finite.solvers.samplers import Sampler
 from pymc_dpp.kernels.base import Kernel
@@ -136,6 +136,7 @@ class EnsembleSolver(Solver, ABC):
 
     def solve_scale(self, mean_size: float, slack: float = 0.0) -> float:
         """The log-scale at which so many items join the included ones, on average."""
+        self._require_rank()
         top = self.log_weights.max()
         guess = 0.0
         if top > -np.inf:  # the mean size is near the trace, while both are small
@@ -146,7 +147,6 @@ class EnsembleSolver(Solver, ABC):
     def log_scale(self) -> float:
         if self.expected_size is None:
             return float(log_or_minus_inf(self._scale))
-        self._require_rank()
         return self.solve_scale(self.expected_size - len(self.include))
 
     @cached_property

@@ -62,7 +62,10 @@ def _orthonormal(basis: Floats, precision: float) -> Floats:
     if rank < basis.shape[1]:
         share = singular[rank - 1] / singular[0] if rank else 1.0
         error = NoSuchLaw if len(basis) < basis.shape[1] else rank_error(share, precision)
-        raise error(f"`basis` has {basis.shape[1]} columns, but rank {rank}. Drop the others.")
+        raise error(
+            f"`basis` has {basis.shape[1]} columns, but rank {rank}. Drop those that are "
+            "combinations of others."
+        )
     once = scaled @ (axes.T / singular)  # row by row, so that zero rows stay zero
     return np.linalg.solve(np.linalg.cholesky(once.T @ once), once.T).T
 

@@ -7,7 +7,7 @@ leaves the kernel Q Σ X Σ Qᴴ, with the envelope's eigenvectors Q and eigenva
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from pymc_dpp._checks.errors import NoSuchLaw, Unresolved, rank_error
 from pymc_dpp._checks.tolerances import SINGULAR
@@ -58,7 +58,7 @@ class GeneralSolver(EnsembleSolver):
         """
         (spectrum, coins, logits), given = self._split(log_scale), len(self.include)
         odds = np.append(np.full(given, np.inf), logits)
-        inside, outside = np.sqrt(expit([odds, -odds]))
+        inside, outside = np.sqrt(scipy.special.expit([odds, -odds]))
         weighted = inside[:, None] * spectrum.twist * inside
         inverse, log_determinant = self._inverted(weighted + np.diag(outside**2))
         core = -outside[:, None] * inverse * outside

@@ -1,4 +1,4 @@
-"""A law given by its marginal kernel."""
+"""A law given by its marginal kernel, and those made from it (Gautier 2020, appendix 1.D)."""
 
 from functools import cached_property
 
@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from pymc_dpp._checks.errors import NoSuchLaw
+from pymc_dpp._checks.inputs import require_dense_fit
 from pymc_dpp._checks.tolerances import (
     CONTRACTION_SLACK,
     FEW_ROUNDINGS,
@@ -16,7 +17,7 @@ from pymc_dpp._checks.tolerances import (
     UNIT_NOISE,
     UNSEEN,
 )
-from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Numbers
+from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Numbers, submatrix
 from pymc_dpp.finite.density import Density, with_border
 from pymc_dpp.finite.solvers.base import Solver
 from pymc_dpp.finite.solvers.general import general_methods
@@ -27,7 +28,9 @@ from pymc_dpp.kernels.general import General, repair
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.bordered import Bordered, ChainRule
 from pymc_dpp.linalg.spectrum import Spectrum
-from pymc_dpp.linalg.structured import Full
+from pymc_dpp.linalg.structured import DiagPlusLowRank, Full
+
+_WITHOUT = "`inclusion_probabilities` and `inclusion_probability` need no such matrix."
 
 
 class MarginalSolver(Solver):
@@ -114,8 +117,8 @@ class MarginalSolver(Solver):
 def _without_rounding(kernel: Dense, spectrum: Spectrum) -> Spectrum:
     """An eigenvalue outside [0, 1] shows that the entries were rounded."""
     values = np.exp(spectrum.log_values)
-    excess = values.max() - 1
-    if abs(excess) > MOST_EXCUSED or not (kernel.had_noise or excess > NEGLIGIBLE):
+    excess = values.max(initial=0.0) - 1
+    if abs(excess) > MOST_EXCUSED or not (kernel.whole.had_noise or excess > NEGLIGIBLE):
         return spectrum
     chances = kernel.rounding.nearest_chances(kernel.to_dense(), values, spectrum.vectors)
     if chances is None:
@@ -135,3 +138,65 @@ def _general_density(matrix: Numbers) -> Density:
     core = (right[:, ~small] / singular[~small]) @ left[:, ~small].T - np.eye(n_items)
     minors = Bordered(Full.of(core), right[:, small], left[:, small], -np.diag(singular[small]))
     return Density(np.zeros(n_items), minors, -np.log(singular[~small]).sum(), NO_ITEMS, *sizes)
+
+
+def dense(kernel: DiagPlusLowRank) -> Numbers:
+    require_dense_fit((len(kernel.main),) * 2, "the marginal kernel", _WITHOUT)
+    return kernel.block()
+
+
+def thinned(kernel: DiagPlusLowRank, keep: Floats, added: Ints) -> Kernel:
+    """Keep each item with its own chance, then add some for sure. A low rank stays low."""
+    keep = keep.copy()
+    keep[added] = 0.0
+    result = kernel.scaled(np.sqrt(keep))
+    result.main[added] = 1.0
+    if kernel.left is kernel.right:
+        return LowRank(result.left, result.main)
+    return General(dense(result), trusted=True)
+
+
+def flipped(kernel: DiagPlusLowRank, items: Ints) -> Kernel:
+    """Members among `items` leave, and the others join."""
+    matrix = dense(kernel)
+    matrix[items] *= -1
+    matrix[items, items] += 1
+    if kernel.left is kernel.right and len(items) in (0, len(matrix)):
+        return _symmetric(matrix, np.ones(len(matrix)))
+    return General(matrix, trusted=True)
+
+
+def conditioned(kernel: DiagPlusLowRank, include: Ints, exclude: Ints) -> Kernel:
+    matrix, known = dense(kernel), np.append(include, exclude)
+    is_symmetric = kernel.left is kernel.right
+    # A product of factors holds even its smallest entries to full precision.
+    sizes = matrix.diagonal().copy() if is_symmetric else np.ones(len(matrix))
+    sizes[exclude] = 1.0
+    scales = np.where(sizes[known] > 0, sizes[known], np.inf)[:, None] ** -0.5
+    event = scales * (submatrix(matrix, known) - np.diag(np.isin(known, exclude))) * scales.T
+    if len(known) and np.linalg.svd(event, compute_uv=False)[-1] < UNIT_NOISE:
+        raise NoSuchLaw("`include` and `exclude` have probability zero, to within rounding.")
+    matrix -= (matrix[:, known] * scales.T) @ np.linalg.solve(event, scales * matrix[known])
+    matrix[known] = matrix[:, known] = 0.0
+    matrix[include, include] = 1.0
+    if is_symmetric:
+        return _symmetric(matrix, np.maximum(sizes, matrix.diagonal()))
+    return General(matrix, trusted=True)
+
+
+def _symmetric(matrix: Numbers, sizes: Floats) -> Kernel:
+    """The matrix is valid but for rounding, which must not look like a small true entry.
+
+    Each diagonal entry is the difference of numbers no larger than its entry of `sizes`.
+    """
+    sure = matrix.diagonal() > 1 - UNIT_NOISE
+    open_ = ~sure & (matrix.diagonal() > UNIT_NOISE * sizes)
+    scales = np.sqrt(sizes[open_])[:, None]
+    values, vectors = np.linalg.eigh(matrix[np.ix_(open_, open_)] / scales / scales.T)
+    kept = values > UNIT_NOISE
+    features = np.zeros((len(matrix), kept.sum()))
+    features[open_] = scales * vectors[:, kept] * np.sqrt(values[kept])
+    values, axes = np.linalg.eigh(features.T @ features)
+    over = values > 1
+    features -= (features @ axes[:, over]) * (1 - values[over] ** -0.5) @ axes[:, over].T
+    return LowRank(features, sure)

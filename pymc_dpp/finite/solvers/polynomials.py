@@ -6,7 +6,6 @@ are unknown or complex, the sums come from a Fourier transform.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy
@@ -143,66 +142,48 @@ def _take_in(values: Floats, n_before: int, ratios: Floats, table: Floats) -> No
             ratios[0] = sums[0]
 
 
-class Circle:
-    """Averages over roots of unity z, which extract one size from E z^|S| = det(I + (z - 1) K).
+def on_circle(kernel: DiagPlusLowRank) -> tuple[Ints, Numbers]:
+    """Some sizes, and E z^|S| = det(I + (z - 1) K) at the roots of unity that tell them apart.
 
-    Under the complex weight z^|S| the law is again determinantal, so they give moments too.
+    By Bernstein's inequality they miss less than 1e-17, even if items come in pairs. Their number
+    is odd, which keeps z off -1, where a fair coin has a pole.
     """
+    n_items = len(kernel.main)
+    mean, variance = np.real(moments(kernel, np.ones(n_items)))
+    reach = int(56 + 9 * np.sqrt(abs(variance)))
+    first = max(int(mean) - reach, 0)
+    sizes = first + np.arange((min(int(mean) + reach, n_items) + 1 - first) | 1)
+    points = _roots_of_unity(len(sizes))
+    if kernel.main.any():
+        return sizes, np.array([kernel.determinant(z - 1) for z in points])
+    eigenvalues = np.linalg.eigvals(kernel.right.T @ kernel.left)
+    return sizes, np.prod(1 + np.outer(points - 1, eigenvalues), axis=1)
 
-    def __init__(self, kernel: DiagPlusLowRank) -> None:
-        self.kernel = kernel
 
-    @cached_property
-    def sizes(self) -> Ints:
-        """An odd number of sizes that miss less than 1e-17, by Bernstein's inequality.
+def _roots_of_unity(count: int) -> Numbers:
+    """The upper half plane is enough, since probabilities are real."""
+    return np.exp(2j * np.pi * np.arange(count // 2 + 1) / count)
 
-        It allows for items that come in pairs. An odd number keeps z off -1, where a fair
-        coin has a pole.
-        """
-        n_items = len(self.kernel.main)
-        mean, variance = np.real(moments(self.kernel, np.ones(n_items)))
-        reach = int(56 + 9 * np.sqrt(abs(variance)))
-        first = max(int(mean) - reach, 0)
-        return first + np.arange((min(int(mean) + reach, n_items) + 1 - first) | 1)
 
-    @cached_property
-    def points(self) -> Numbers:
-        """The upper half plane is enough, since probabilities are real."""
-        return np.exp(2j * np.pi * np.arange(len(self.sizes) // 2 + 1) / len(self.sizes))
+def sizes_from_circle(sizes: Ints, values: Numbers) -> Floats:
+    """The probability of each size, from the results of `on_circle`."""
+    result = np.zeros(sizes[-1] + 1)
+    result[sizes] = np.fft.irfft(values.conj(), len(sizes))[sizes % len(sizes)]
+    return np.where(result > FOURIER_NOISE, result, 0.0)
 
-    @cached_property
-    def values(self) -> Numbers:
-        kernel = self.kernel
-        if kernel.main.any():
-            return np.array([kernel.determinant(z - 1) for z in self.points])
-        eigenvalues = np.linalg.eigvals(kernel.right.T @ kernel.left)
-        return np.prod(1 + np.outer(self.points - 1, eigenvalues), axis=1)
 
-    def size_probabilities(self) -> Floats:
-        sizes = self.sizes
-        result = np.zeros(sizes[-1] + 1)
-        result[sizes] = np.fft.irfft(self.values.conj(), len(sizes))[sizes % len(sizes)]
-        return np.where(result > FOURIER_NOISE, result, 0.0)
+def given_size(
+    kernel: DiagPlusLowRank, size: int, sizes: Ints, values: Numbers
+) -> Iterator[tuple[complex, DiagPlusLowRank]]:
+    """The law at one size, as a mixture with complex shares. A sum's real part is a mean.
 
-    def _given_size(self, size: int) -> Iterator[tuple[complex, DiagPlusLowRank]]:
-        """Shares, and the marginal kernels under z^|S|. A sum's real part is a mean."""
-        shares = self.values * self.points**-size * np.where(self.points == 1, 1, 2)
-        shares /= shares.sum().real
-        for share, z in zip(shares, self.points, strict=True):
-            if abs(share) > NEGLIGIBLE_SHARE:
-                yield share, self.kernel @ (z * self.kernel.resolvent(z - 1))
-
-    def inclusion_probabilities(self, size: int) -> Floats:
-        terms = ((share * kernel.diagonal()).real for share, kernel in self._given_size(size))
-        return sum(terms, np.zeros(len(self.kernel.main)))
-
-    def moments(self, size: int, values: Floats) -> tuple[float, float]:
-        centre = values.mean()  # it adds a constant, and would cost the variance its digits
-        mean, square = 0j, 0j
-        for share, kernel in self._given_size(size):
-            first, variance = moments(kernel, values - centre)
-            mean, square = mean + share * first, square + share * (variance + first**2)
-        return mean.real + size * centre, square.real - mean.real**2
+    Each part is the law under the weight z^|S|, which is again determinantal: this is its kernel.
+    """
+    points = _roots_of_unity(len(sizes))
+    shares = values * points**-size * np.where(points == 1, 1, 2)
+    for share, z in zip(shares / shares.sum().real, points, strict=True):
+        if abs(share) > NEGLIGIBLE_SHARE:
+            yield share, kernel @ (z * kernel.resolvent(z - 1))
 
 
 def moments(kernel: DiagPlusLowRank, values: Numbers) -> tuple[complex, complex]:

@@ -3,29 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy
-from scipy.special import expit
 
 from pymc_dpp._checks.errors import NoSuchLaw, Unresolved
 from pymc_dpp._checks.inputs import require_dense_fit
-from pymc_dpp._checks.tolerances import LEAST_SIZE_CHANCE
-from pymc_dpp._compiled.arrays import EPS, Bools, Floats, Numbers, Subsets
+from pymc_dpp._checks.tolerances import LEAST_SIZE_CHANCE, SIZE_SLACK
+from pymc_dpp._compiled.arrays import EPS, NO_ITEMS, Bools, Floats, Ints, Numbers, Subsets
 from pymc_dpp._compiled.stream import new_stream
 from pymc_dpp._compiled.waiting import batches
 from pymc_dpp.finite.exact.arrivals import by_arrivals
 from pymc_dpp.finite.exact.sequential import sequential_sampler
 from pymc_dpp.finite.exact.spectral import by_gram_schmidt, draw_spectral
-from pymc_dpp.finite.sizes import SIZE_SLACK, solve_scale
+from pymc_dpp.finite.sizes import solve_scale
 from pymc_dpp.finite.solvers.polynomials import (
-    Circle,
     count_probabilities,
+    given_size,
     moments,
+    on_circle,
     selection_probabilities,
     selection_table,
+    sizes_from_circle,
 )
 from pymc_dpp.linalg.spectrum import Spectrum
 from pymc_dpp.linalg.structured import DiagPlusLowRank
@@ -46,12 +47,25 @@ def in_blocks(draw_rows: Callable[[int], Bools], n_draws: int, n_items: int) -> 
     return Subsets.join([Subsets.from_indicators(draw_rows(count)) for count in counts])
 
 
+def accepted(
+    propose: Callable[[int], Subsets], keeps: Callable[[Ints], Bools], n_draws: int, n_items: int
+) -> Subsets:
+    """The first proposals that are kept, by their sizes. Batches follow the share kept so far."""
+    parts, tried, found = [], 0, 0
+    while found < n_draws:
+        tries = min((n_draws - found) * (tried + 1) // (found + 1), 2**20 // n_items + 1)
+        kept = keeps((drawn := propose(tries)).sizes)
+        parts.append(drawn.take(kept & (kept.cumsum() <= n_draws - found)))
+        tried, found = tried + tries, found + int(kept.sum())
+    return Subsets.join(parts)
+
+
 @dataclass(eq=False)
 class Sampler(ABC):
     """The union of a DPP on the eigenvectors' span, its *thin part*, with any independent items.
 
     Every kernel that is a low-rank part plus a diagonal has such a law. Given a `size`, it must be
-    at a scale that makes the size likely. Draws are then by rejection, and moments by `Circle`.
+    at a scale that makes the size likely. Draws are then by rejection, and moments by `given_size`.
     """
 
     spectrum: Spectrum
@@ -90,18 +104,18 @@ class Sampler(ABC):
         thin = self._thin_kernel
         if self.coins is None:
             return thin
-        left = (roots := np.sqrt(expit(-self.coins))[:, None]) * thin.left
+        left = (roots := np.sqrt(scipy.special.expit(-self.coins))[:, None]) * thin.left
         right = left if thin.right is thin.left else roots * thin.right
-        return DiagPlusLowRank(expit(self.coins), left, right)
+        return DiagPlusLowRank(scipy.special.expit(self.coins), left, right)
 
     @cached_property
-    def _circle(self) -> Circle:
-        return Circle(self.kernel)
+    def _circle(self) -> tuple[Ints, Numbers]:
+        return on_circle(self.kernel)
 
     @cached_property
     def all_sizes(self) -> Floats:
         """Their probabilities."""
-        return self._circle.size_probabilities()
+        return sizes_from_circle(*self._circle)
 
     @cached_property
     def log_total(self) -> float:
@@ -112,7 +126,11 @@ class Sampler(ABC):
     def rough_inclusion(self) -> Floats:
         """The marginal kernel's diagonal."""
         thin = self._thin_inclusion()
-        return thin if self.coins is None else expit(self.coins) + expit(-self.coins) * thin
+        return (
+            thin
+            if self.coins is None
+            else scipy.special.expit(self.coins) + scipy.special.expit(-self.coins) * thin
+        )
 
     @cached_property
     def mean_size(self) -> float:
@@ -147,25 +165,27 @@ class Sampler(ABC):
     def inclusion_probabilities(self) -> Floats:
         if self.size is None:
             return self.rough_inclusion()
-        return self._circle.inclusion_probabilities(self.size)
+        parts = given_size(self.kernel, self.size, *self._circle)
+        terms = ((share * kernel.diagonal()).real for share, kernel in parts)
+        return sum(terms, np.zeros(self.n_items))
 
     def moments(self, values: Floats) -> tuple[float, float]:
         """The mean and variance of the sum of `values` over a draw."""
-        if self.size is not None:
-            return self._circle.moments(self.size, values)
-        mean, variance = moments(self.kernel, values)
-        return mean.real, variance.real
+        if self.size is None:
+            mean, variance = moments(self.kernel, values)
+            return mean.real, variance.real
+        centre = values.mean()  # it adds a constant, and would cost the variance its digits
+        mean = square = 0j
+        for share, kernel in given_size(self.kernel, self.size, *self._circle):
+            first, variance = moments(kernel, values - centre)
+            mean, square = mean + share * first, square + share * (variance + first**2)
+        return mean.real + self.size * centre, square.real - mean.real**2
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
+        propose = partial(self._propose, rng, method=method)
         if self.size is None:
-            return self._propose(rng, n_draws, method)
-        parts, tried, found = [], 0, 0
-        while found < n_draws:
-            tries = min((n_draws - found) * (tried + 1) // (found + 1), 2**20 // self.n_items + 1)
-            kept = (drawn := self._propose(rng, tries, method)).sizes == self.size
-            parts.append(drawn.take(kept & (kept.cumsum() <= n_draws - found)))
-            tried, found = tried + tries, found + int(kept.sum())
-        return Subsets.join(parts)
+            return propose(n_draws)
+        return accepted(propose, lambda sizes: sizes == self.size, n_draws, self.n_items)
 
     def _propose(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
         if self.coins is None:
@@ -181,7 +201,7 @@ class Sampler(ABC):
 
     @cached_property
     def _heads(self) -> Floats:
-        return expit(self.coins)
+        return scipy.special.expit(self.coins)
 
     @cached_property
     def _sequential(self) -> Callable[[Floats], Bools]:
@@ -216,10 +236,12 @@ class SpectralSampler(Sampler):
             or self.coins is not None
             or len(logits := self.logits) == self._n_sure
         ):
-            return expit(self.logits)
+            return scipy.special.expit(self.logits)
         guess = -np.sort(logits)[-max(self.size, self._n_sure + 1)]
-        tilt = solve_scale(lambda x: expit(logits + x).sum(), self.size, guess, SIZE_SLACK)
-        return expit(logits + tilt)
+        tilt = solve_scale(
+            lambda x: scipy.special.expit(logits + x).sum(), self.size, guess, SIZE_SLACK
+        )
+        return scipy.special.expit(logits + tilt)
 
     @cached_property
     def _table(self) -> tuple[Floats, float]:
@@ -246,22 +268,20 @@ class SpectralSampler(Sampler):
         return self.spectrum.diagonal(chosen)
 
     def _draw_thin(self, rng: np.random.Generator, n_draws: int, method: str) -> Subsets:
+        if not self.spectrum.rank:  # as under a diagonal kernel
+            return Subsets(NO_ITEMS, np.zeros(n_draws + 1, np.int64))
         if method == "sequential":
             return self._item_by_item(rng, n_draws)
-        return draw_spectral(rng, n_draws, method, self.spectrum, self._table[0], self._thin_size)
-
-    @cached_property
-    def _thin_size(self) -> float:
-        return self._chances.sum() if self.size is None or self.coins is not None else self.size
+        return draw_spectral(rng, n_draws, method, self.spectrum, self._table[0])
 
     @cached_property
     def all_sizes(self) -> Floats:
-        heads, tails = self._chances, expit(-self.logits)
+        heads, tails = self._chances, scipy.special.expit(-self.logits)
         if self.coins is None:
             return count_probabilities(heads, tails)
         if not self.has_even_coins:
-            return self._circle.size_probabilities()
-        head, tail = expit([self.coins.max(), -self.coins.max()])
+            return sizes_from_circle(*self._circle)
+        head, tail = scipy.special.expit([self.coins.max(), -self.coins.max()])
         n_plain = np.count_nonzero(self.coins > -np.inf) - len(heads)
         plain = scipy.stats.binom.pmf(np.arange(n_plain + 1), n_plain, head)
         return np.convolve(plain, count_probabilities(head + tail * heads, tail * tails))

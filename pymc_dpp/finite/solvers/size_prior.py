@@ -8,12 +8,13 @@ import numpy as np
 import scipy
 
 from pymc_dpp._checks.errors import NoSuchLaw, Unresolved
-from pymc_dpp._checks.tolerances import NEGLIGIBLE_SHARE
-from pymc_dpp._compiled.arrays import Floats, Ints, Subsets
+from pymc_dpp._checks.tolerances import NEGLIGIBLE_SHARE, SIZE_SLACK
+from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Subsets
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.solvers.base import Solver
 from pymc_dpp.finite.solvers.ensemble import EnsembleSolver
-from pymc_dpp.finite.solvers.spectral import SpectralSolver
+from pymc_dpp.finite.solvers.samplers import accepted
+from pymc_dpp.finite.solvers.spectral import LazySolver, SpectralSolver
 from pymc_dpp.kernels.base import Kernel
 
 _FREE_WORK, _LOG_UNDERFLOW = 3e7, 745.0
@@ -22,7 +23,7 @@ _LIKELY, _FEW = 3.0, 16
 """Starts keep near the first size that is within so many nats of the prior's mode."""
 _MOST_LOST = 1e-3
 _MOST_KEPT = 32
-_LEAST_MEAN_SIZE, _LEAST_ACCEPTANCE, _MOST_PROPOSED = 0.5, 1e-5, 100_000
+_LEAST_MEAN_SIZE, _LEAST_ACCEPTANCE = 0.5, 1e-5
 
 
 class SizePriorSolver(Solver):
@@ -41,6 +42,7 @@ class SizePriorSolver(Solver):
     ) -> None:
         self.kernel, self.quality, self.include = kernel, quality, include
         self.n_items, self._log_prior = kernel.n_items, log_prior
+        kind = SpectralSolver if kind is LazySolver else kind  # the eigenvalues are needed anyway
         self._make = partial(kind, kernel, quality, include)
         # No law at one scale is ever used, so take one at which no rounding matters.
         top = (kernel.log_diagonal + 2 * np.log(quality.clip(1e-150))).max()
@@ -210,28 +212,28 @@ class NonEmptySolver(Solver):
         return replace(density, smallest=1, log_normaliser=self._log_normaliser, stable_form=stable)
 
     @cached_property
-    def _proposal(self) -> tuple[EnsembleSolver, float, float]:
-        """A law at c ≥ 1 times the scale, log c, and the share of its draws that is accepted."""
-        base = law = self.base
-        if self._chance < _LEAST_MEAN_SIZE / 4:
-            log_scale = max(base.solve_scale(_LEAST_MEAN_SIZE, 0.25), base.log_scale)
-            law = type(base)(base.kernel, base.quality, base.include, scale=np.exp(log_scale))
-        boost = law.log_scale - base.log_scale
-        acceptance = np.exp(boost + self._log_normaliser() - law.sampler.log_normaliser)
-        if acceptance < _LEAST_ACCEPTANCE:
-            raise Unresolved("Subsets that are `nonempty` are too rare to draw. Raise `scale`.")
-        return law, boost, float(acceptance)
+    def _proposal(self) -> tuple[EnsembleSolver, float]:
+        """A law at c ≥ 1 times the scale, whose subsets are often not empty, and log c."""
+        base = self.base
+        if base.rough_inclusion().sum() > _LEAST_MEAN_SIZE / 4:
+            return base, 0.0
+        log_scale = max(base.solve_scale(_LEAST_MEAN_SIZE, SIZE_SLACK), base.log_scale)
+        law = type(base)(base.kernel, base.quality, base.include, scale=np.exp(log_scale))
+        boost = log_scale - base.log_scale
+        if not base.kernel.is_definite:  # it may have no subsets of one item, which are all kept
+            acceptance = np.exp(boost + self._log_normaliser() - law.sampler.log_normaliser)
+            if acceptance < _LEAST_ACCEPTANCE:
+                raise Unresolved("Subsets that are `nonempty` are too rare to draw. Raise `scale`.")
+        return law, boost
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
         """By rejection. A proposal that is not empty is kept with chance c^(1 - size)."""
-        (law, boost, acceptance), parts = self._proposal, []
-        while n_draws:
-            drawn = law.draw(rng, min(int(n_draws / acceptance), _MOST_PROPOSED) + 1, method)
-            extra = drawn.sizes - 1
-            kept = (extra >= 0) & (rng.standard_exponential(len(extra)) >= boost * extra)
-            parts.append(drawn.take(kept & (kept.cumsum() <= n_draws)))
-            n_draws -= len(parts[-1].sizes)
-        return Subsets.join(parts)
+        law, boost = self._proposal
+
+        def keeps(sizes: Ints) -> Bools:
+            return (sizes > 0) & (rng.standard_exponential(len(sizes)) >= boost * (sizes - 1))
+
+        return accepted(partial(law.draw, rng, method=method), keeps, n_draws, self.n_items)
 
     def inclusion_probabilities(self) -> Floats:
         return self._with_included(self.base.inclusion_probabilities() / self._chance)

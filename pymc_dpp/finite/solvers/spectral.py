@@ -1,4 +1,4 @@
-"""Real symmetric kernels, solved through their spectrum."""
+"""Real symmetric kernels, solved through their spectrum: whole, with a nugget, or on demand."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,16 +7,17 @@ import numpy as np
 
 from pymc_dpp._checks.errors import NoSuchLaw, Unresolved, rank_error
 from pymc_dpp._checks.tolerances import CLEARLY_INDEPENDENT, RANK_NOISE
-from pymc_dpp._compiled.arrays import EPS, Floats, Ints, own_columns
+from pymc_dpp._compiled.arrays import EPS, Floats, Ints, Subsets, own_columns
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS
+from pymc_dpp.finite.exact.sketch import MOST_PIVOTS, calibrated_scale, entries_of, sketch_of
 from pymc_dpp.finite.solvers.base import FACTORED_METHODS
 from pymc_dpp.finite.solvers.ensemble import EnsembleSolver
 from pymc_dpp.finite.solvers.polynomials import Eigenvalues, selection_table
 from pymc_dpp.finite.solvers.samplers import Sampler, SpectralSampler
 from pymc_dpp.kernels.convert import as_kernel
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.linalg.minors import Definite
+from pymc_dpp.linalg.minors import Definite, OnDemand
 from pymc_dpp.linalg.schur import dependence_level
 from pymc_dpp.linalg.spectrum import Spectrum, weighted_spectrum
 
@@ -25,7 +26,11 @@ _MOST_DROPPED, _MOST_LOST = np.log(1e-3), np.log(0.1)
 _MOST_TRIED = 500
 MOST_MADE_DENSE = 5000
 """Beyond this, only a normaliser or a marginal forms the whole matrix."""
+SMALL = 2000
+"""Up to this many items, the whole matrix takes a second or two."""
+_LANDMARK_GAIN, _SIZE_ERROR = 1e-3, 0.004
 _WIDEST_LOG_RANGE = np.log(1e300)
+_LITTLE_WORK = 1e8
 
 
 class SpectralSolver(EnsembleSolver):
@@ -69,6 +74,14 @@ class SpectralSolver(EnsembleSolver):
     @property
     def has_cheap_eigenvalues(self) -> bool:
         return True
+
+    def require_all_sizes(self) -> None:
+        if isinstance(self.minors, OnDemand) and self.n_items > MOST_MADE_DENSE:
+            raise ValueError(
+                f"`size_prior` needs the eigenvalues of `L`, which a `Lazy` kernel of more than "
+                f"{MOST_MADE_DENSE:,} items does not give. Pass `kernels.nystrom(L, rank)`, or "
+                "give `expected_size`."
+            )
 
     @property
     def work_per_size(self) -> float:
@@ -135,6 +148,12 @@ class SpectralSolver(EnsembleSolver):
 
     def _at_size(self, size: int) -> Sampler:
         return SpectralSampler(*self._split(0.0), size=size)
+
+    def start(self, rng: np.random.Generator) -> Ints:
+        """A chain needs few draws, and "gram_schmidt" has the least to compile and set up."""
+        size = self.sampler.mean_size if self.k is None else self.k
+        is_small = self.n_items * size**2 < _LITTLE_WORK
+        return self.draw(rng, 1, "gram_schmidt" if is_small else "auto").items
 
     @property
     def minors(self) -> Definite:
@@ -229,7 +248,8 @@ class NuggetSolver(SpectralSolver):
             raise ValueError(
                 f"On more than {MOST_MADE_DENSE:,} items, `size_prior` needs a low-rank kernel "
                 "whose `diagonal`, times the square of `quality`, is the same for all. Scale the "
-                "rows of the features in place of `quality`, or give a random `scale`."
+                "rows of the features in place of `quality`, or replace `size_prior` by a random "
+                "`scale`."
             )
 
     @cached_property
@@ -262,3 +282,68 @@ class NuggetSolver(SpectralSolver):
 
     def _at_size(self, size: int) -> Sampler:
         return EnsembleSolver._at_size(self, size)
+
+
+class LazySolver(SpectralSolver):
+    """For entries that are computed on demand. Draws and steps do without the whole matrix.
+
+    `spectrum`, `rank` and `sampler` form it, and so does the normaliser of `density`.
+    """
+
+    def _check(self) -> None:
+        self._require_rank(len(self.free_items))
+        if self.expected_size is not None:
+            _ = self.log_scale  # blocks may be unable to meet it
+        elif not self._has_witness():
+            blocks = self.blocks  # which refuse an impossible `include`
+            if self.k is not None:
+                _ = blocks.first_sketch  # and a size above the rank
+
+    def solve_scale(self, mean_size: float, slack: float = 0.0) -> float:
+        if self.n_items > SMALL and mean_size < MOST_PIVOTS:
+            rng = np.random.default_rng(0)
+            entries = entries_of(self.log_weights, self.minors, self.include)
+            sketch = sketch_of(rng, entries, entries.weights, mean_size, _LANDMARK_GAIN)
+            if sketch.saturated and len(sketch.landmarks) < mean_size + 0.3:
+                raise sketch.rank_error(
+                    f"`expected_size` must lie below the rank that blocks of `L` resolve, "
+                    f"{len(sketch.landmarks) + len(self.include)}. Lower it."
+                )
+            scale, error = calibrated_scale(rng, entries, sketch, mean_size)
+            if error <= _SIZE_ERROR * mean_size + slack:
+                return float(np.log(scale) - entries.log_level)
+        if self.n_items > MOST_MADE_DENSE:
+            raise ValueError(
+                f"An `expected_size` this large cannot be met to within 0.5% from blocks of a "
+                f"`Lazy` kernel of more than {MOST_MADE_DENSE:,} items. Lower it, give `scale`, or "
+                "pass `L.to_dense()` (up to 20,000 items) or `kernels.nystrom(L, rank)`."
+            )
+        return super().solve_scale(mean_size, slack)
+
+    @cached_property
+    def density(self) -> Density:
+        return self._density(len(self.free_items), self._log_normaliser)
+
+    def _log_normaliser(self) -> float:
+        return self.sampler.log_normaliser
+
+    @property
+    def _can_use_blocks(self) -> bool:
+        """A kernel too steep for blocks is made dense, if that is affordable."""
+        return self.n_items > MOST_MADE_DENSE or self.blocks.is_accurate
+
+    def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
+        if method == "auto" and self._can_use_blocks:
+            # The spectrum takes about M³ operations once, and a draw without it about k⁶.
+            size = max(self.blocks.proposal[2].sum(), 8.0)
+            if self.n_items > MOST_MADE_DENSE or n_draws * size**6 / 10 < self.n_items**3:
+                method = "intermediate"
+        return super().draw(rng, n_draws, method)
+
+    def start(self, rng: np.random.Generator) -> Ints:
+        return self.draw(rng, 1).items
+
+    def rough_inclusion(self) -> Floats:
+        if self._can_use_blocks:
+            return self._with_included(self.blocks.proposal[2])
+        return super().rough_inclusion()

@@ -12,18 +12,18 @@ from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Subsets, log_or_mi
 from pymc_dpp._compiled.stream import new_stream
 from pymc_dpp._compiled.waiting import batches
 from pymc_dpp.finite.density import Density
-from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS
+from pymc_dpp.finite.exact.intermediate import BLOCK_METHODS, BlockSampler
 from pymc_dpp.finite.solvers.base import FACTORED_METHODS, Solver
-from pymc_dpp.finite.solvers.samplers import SpectralSampler
+from pymc_dpp.finite.solvers.samplers import Sampler, SpectralSampler
 from pymc_dpp.finite.solvers.spectral import SpectralSolver
-from pymc_dpp.finite.trees.graph import Graph
-from pymc_dpp.finite.trees.laplacian import eliminate, resistances
+from pymc_dpp.finite.trees.graph import Graph, NodeGraph, join_edges
+from pymc_dpp.finite.trees.laplacian import eliminate, log_rooted_forests, resistances
 from pymc_dpp.finite.trees.walks import Walk, by_aldous_broder, by_wilson, make_walk
 from pymc_dpp.kernels.low_rank import LowRank
 from pymc_dpp.linalg.bordered import Bordered
 from pymc_dpp.linalg.picks import pick
 from pymc_dpp.linalg.spectrum import Spectrum
-from pymc_dpp.linalg.structured import DiagPlusLowRank, Full
+from pymc_dpp.linalg.structured import Full
 
 MOST_STEPS = 2**32
 _WALKS = {"auto": by_wilson, "wilson": by_wilson, "aldous_broder": by_aldous_broder}
@@ -53,6 +53,14 @@ class TreeSolver(Solver):
         return SpectralSolver(kernel, np.sqrt(self.weights), NO_ITEMS, k=self.k)
 
     @cached_property
+    def sampler(self) -> Sampler:
+        return self.dense.sampler
+
+    @cached_property
+    def blocks(self) -> BlockSampler:
+        return self.dense.blocks
+
+    @cached_property
     def _walk(self) -> Walk:
         return make_walk(self.graph.arcs, self.weights)
 
@@ -71,7 +79,7 @@ class TreeSolver(Solver):
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
         if method not in _WALKS:
-            return self.dense.draw(rng, n_draws, method)
+            return super().draw(rng, n_draws, method)
         entries = self.graph.n_items * self.graph.n_nodes
         # Heavy edges can trap a walk. It then gets about as long as the dense draw would take.
         can_switch = method == "auto" and entries <= MOST_DENSE_ENTRIES
@@ -89,7 +97,7 @@ class TreeSolver(Solver):
                         "paths trap it. Bring the `weights` closer together, or use `method` "
                         "'auto' if edges times nodes is at most 20,000 × 20,000."
                     )
-                parts.append(self.dense.draw(rng, n_draws))
+                parts.append(super().draw(rng, n_draws))
                 break
         return Subsets.join(parts)
 
@@ -103,47 +111,37 @@ class TreeSolver(Solver):
     def size_probabilities(self) -> Floats:
         return np.eye(1, self.n_items + 1, self.graph.n_nodes - 1)[0]
 
-    def moments(self, values: Floats) -> tuple[float, float]:
-        return self.dense.moments(values)
-
-    def marginal(self) -> DiagPlusLowRank | None:
-        return self.dense.marginal()
-
 
 class Forests(Bordered):
-    """The minor of some roots is the total weight of their forests, times `level` for each root.
+    """The minor of some roots is the total weight of their forests, with weights over `unit`.
 
     That needs no dense matrix. Chains and gains read it, up to a constant, as a minor of the
-    Laplacian's pseudo-inverse times `level`, bordered by the indicators of the graph's parts.
+    Laplacian's pseudo-inverse, bordered by the indicators of the graph's parts.
     """
 
-    def __init__(self, trees: TreeSolver) -> None:
-        self._with_sink, self.n_nodes = trees.graph, trees.graph.n_nodes - 1
-        self.ends, self._weights = trees.graph.ends[: -self.n_nodes], trees.weights[: -self.n_nodes]
-        joined = trees.graph.join(np.flatnonzero(self._weights))[0][:-1]
+    def __init__(self, graph: NodeGraph, weights: Floats) -> None:
+        self._with_sink, self.n_nodes = graph.with_sink, graph.n_nodes
+        self._proper = self._with_sink.proper[: len(weights)]
+        self._ends, weights = graph.ends[self._proper], weights[self._proper]
+        joined = join_edges(self._ends, self.n_nodes, np.flatnonzero(weights))[0]
         self._parts = np.unique(joined, return_inverse=True)[1]
         self.n_parts = int(self._parts.max()) + 1
-        self.degrees = np.bincount(self.ends.ravel(), self._weights.repeat(2), self.n_nodes)
-        self.level = float(np.median(self.degrees[self.degrees > 0])) if self.degrees.any() else 1.0
+        degrees = np.bincount(self._ends.ravel(), weights.repeat(2), self.n_nodes)
+        self.unit = float(np.median(degrees[degrees > 0])) if degrees.any() else 1.0
+        self._weights, self.degrees = weights / self.unit, degrees / self.unit
 
-    def rooted_at(self, roots: Ints) -> tuple[TreeSolver, Ints] | None:
-        """The trees after the roots have shrunk into the sink, and the edge that each has become.
-
-        An edge between two roots becomes -1. None says that some part of the graph has no root.
-        """
-        if len(np.unique(self._parts[roots])) < self.n_parts:
-            return None
-        n_edges, (first, second) = len(self.ends), np.isin(self.ends, roots).T
-        to_sink = n_edges + np.where(first, self.ends[:, 1], self.ends[:, 0])
-        images = np.select([first & second, first | second], [-1, to_sink], np.arange(n_edges))
-        weights = np.zeros(n_edges + self.n_nodes)
-        np.add.at(weights, images[images >= 0], self._weights[images >= 0])
-        weights[n_edges + roots] = self.level
-        return TreeSolver(self._with_sink, weights), images
+    def _count(self, subsets: Subsets, factors: Floats) -> tuple[Floats, Floats]:
+        pattern = self._with_sink.pattern
+        return log_rooted_forests(pattern, self._ends, self._weights, *subsets, factors)
 
     def log_minors(self, subsets: Subsets) -> Floats:
-        shrunk = map(self.rooted_at, subsets.to_list())
-        return np.array([one[0].log_normaliser() if one else -np.inf for one in shrunk])
+        return self._count(subsets, np.empty(0))[0]
+
+    def gradient(self, subsets: Subsets, factors: Floats) -> Floats:
+        """Of Σ factor · log-minor, in each edge's weight."""
+        slopes = np.zeros(len(self._proper))
+        slopes[self._proper] = self._count(subsets, factors)[1] / self.unit
+        return slopes
 
     def log_gains(self, subset: Ints) -> Floats:
         bare = np.setdiff1d(self._parts, self._parts[subset])
@@ -161,7 +159,7 @@ class Forests(Bordered):
     def eigenpairs(self) -> tuple[Floats, Floats]:
         """Of the Laplacian, in ascending order. Each part has an eigenvalue of exactly 0."""
         require_dense_fit((self.n_nodes, self.n_nodes), "the Laplacian", _SPARSE)
-        half = scipy.sparse.coo_array((self._weights, tuple(self.ends.T)), (self.n_nodes,) * 2)
+        half = scipy.sparse.coo_array((self._weights, tuple(self._ends.T)), (self.n_nodes,) * 2)
         laplacian = scipy.sparse.csgraph.laplacian(half + half.T).toarray()
         values, vectors = np.linalg.eigh(laplacian)
         if self.n_parts < self.n_nodes and values[self.n_parts] < SIX_DIGITS * values[-1]:
@@ -172,7 +170,7 @@ class Forests(Bordered):
     @cached_property
     def core(self) -> Full:  # type: ignore[override]
         values, vectors = (part[..., self.n_parts :] for part in self.eigenpairs)
-        return Full.of((vectors * (self.level / values)) @ vectors.T)
+        return Full.of((vectors / values) @ vectors.T)
 
     @cached_property
     def right(self) -> Floats:  # type: ignore[override]
@@ -197,25 +195,30 @@ class ForestSolver(Solver):
 
     methods = ("wilson", *FACTORED_METHODS)
 
-    def __init__(self, trees: TreeSolver) -> None:
-        self._trees, self.n_items, self._q = trees, trees.graph.n_nodes - 1, trees.weights[-1]
+    def __init__(self, graph: NodeGraph, weights: Floats, q: float, trees: TreeSolver) -> None:
+        self._graph, self._weights, self._q, self._trees = graph, weights, q, trees
+        self.n_items = graph.n_nodes
 
     @cached_property
     def _forests(self) -> Forests:
-        return Forests(self._trees)
+        """Laws that differ only in q share them, and so share their minors."""
+        graph, weights = self._graph, self._weights
+        return graph.forests.get([weights], lambda: Forests(graph, weights))
 
     @cached_property
     def density(self) -> Density:
-        forests, log_normaliser = self._forests, self._trees.log_normaliser
-        log_weights = np.full(self.n_items, np.log(self._q / forests.level))
-        return Density(
-            log_weights, forests, log_normaliser, NO_ITEMS, forests.n_parts, self.n_items
-        )
+        forests, sizes = self._forests, (self._forests.n_parts, self.n_items)
+        log_weights = np.full(self.n_items, np.log(self._q / forests.unit))
+        return Density(log_weights, forests, self._log_normaliser, NO_ITEMS, *sizes)
+
+    def _log_normaliser(self) -> float:
+        change_of_unit = self.n_items * np.log(self._trees.unit / self._forests.unit)
+        return self._trees.log_normaliser() + float(change_of_unit)
 
     @cached_property
     def sampler(self) -> SpectralSampler:
         values, vectors = self._forests.eigenpairs
-        logits = np.log(self._q) - log_or_minus_inf(values)
+        logits = self.density.log_weights - log_or_minus_inf(values)
         return SpectralSampler(Spectrum(logits, vectors), None, logits)
 
     def draw(self, rng: np.random.Generator, n_draws: int, method: str = "auto") -> Subsets:
@@ -233,7 +236,8 @@ class ForestSolver(Solver):
         return self._trees.inclusion_probabilities()[-self.n_items :]
 
     def rough_inclusion(self) -> Floats:
-        return np.maximum(self._q / (self._q + self._forests.degrees), 1 / self.n_items)
+        q = self._q / self._forests.unit
+        return np.maximum(q / (q + self._forests.degrees), 1 / self.n_items)
 
     def quick_mode(self, size: int | None) -> Ints | None:
         """Within a part, all single roots are equally likely."""
@@ -247,13 +251,7 @@ class ForestSolver(Solver):
 
     def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Floats:
         """The derivative of the log of a count of trees in an edge's weight is its resistance."""
-        trees, n_nodes = self._trees, self.n_items
-        expected = weights.sum() * trees.resistances
+        expected = weights.sum() * self._trees.resistances / self._trees.unit
         if name == "q":
-            return (weights @ subsets.sizes / self._q - expected[-n_nodes:].sum()) / trees.unit
-        total = -expected[:-n_nodes]
-        for weight, roots in zip(weights, subsets.to_list(), strict=True):
-            shrunk = self._forests.rooted_at(roots)
-            assert shrunk is not None
-            total += weight * np.append(shrunk[0].resistances, 0.0)[shrunk[1]]
-        return total / trees.unit
+            return weights @ subsets.sizes / self._q - expected[-self.n_items :].sum()
+        return self._forests.gradient(subsets, weights) - expected[: -self.n_items]

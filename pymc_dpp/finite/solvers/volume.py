@@ -11,13 +11,16 @@ import scipy
 
 from pymc_dpp._checks.tolerances import SPAN_NOISE, UNIT_NOISE
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Subsets, log_or_minus_inf
+from pymc_dpp._compiled.jit import allow_interrupt, compiled
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.exact.spectral import SPECTRAL_METHODS
 from pymc_dpp.finite.solvers.base import Solver
 from pymc_dpp.finite.solvers.polynomials import count_probabilities
 from pymc_dpp.finite.solvers.spectral import SpectralSolver
 from pymc_dpp.linalg.bordered import Bordered
+from pymc_dpp.linalg.minors import log_volume
 from pymc_dpp.linalg.structured import DiagPlusLowRank
+from pymc_dpp.linalg.vectors import dot
 
 
 class Volumes(Bordered):
@@ -27,13 +30,8 @@ class Volumes(Bordered):
         identity = DiagPlusLowRank.from_diagonal(np.ones(len(rows)))
         super().__init__(identity, rows, rows, np.zeros((rows.shape[1],) * 2))
 
-    def _log_minor(self, subset: Ints) -> float:
-        squares, width = np.linalg.svdvals(self.right[subset]) ** 2, len(self.corner)
-        spans = (squares > SPAN_NOISE * squares.max(initial=0.0)).sum() == width
-        return float(np.log(squares).sum()) if spans else -np.inf
-
     def log_minors(self, subsets: Subsets) -> Floats:
-        return np.array([self._log_minor(subset) for subset in subsets.to_list()])
+        return _log_volumes(self.right, *subsets)
 
     def whitened(self, subset: Ints) -> Floats:
         """All rows, in a basis in which the subset's columns are orthonormal."""
@@ -41,7 +39,7 @@ class Volumes(Bordered):
 
     def log_gains(self, subset: Ints) -> Floats:
         """A row of leverage h multiplies the minor by 1 + h if it joins, and 1 - h if it leaves."""
-        if self._log_minor(subset) == -np.inf:  # one row can only supply one missing direction
+        if self.log_minors(Subsets.single(subset))[0] == -np.inf:  # one row adds one direction
             missing = scipy.linalg.null_space(self.right[subset], rcond=np.sqrt(SPAN_NOISE))
             along = np.square(self.right @ missing).sum(axis=1)
             helps = along > SPAN_NOISE * np.einsum("ij,ij->i", self.right, self.right)
@@ -51,6 +49,21 @@ class Volumes(Bordered):
         logs, rest = np.log1p(leverages), 1 - leverages[subset]
         logs[subset] = -log_or_minus_inf(np.where(rest > UNIT_NOISE, rest, 0.0))
         return logs
+
+
+@compiled
+def _log_volumes(rows: Floats, items: Ints, offsets: Ints) -> Floats:
+    result, width = np.empty(len(offsets) - 1), rows.shape[1]
+    for subset in range(len(result)):
+        allow_interrupt()
+        members = items[offsets[subset] : offsets[subset + 1]]
+        columns, longest = np.empty((width, len(members))), 0.0
+        for axis in range(width):
+            for place in range(len(members)):
+                columns[axis, place] = rows[members[place], axis]
+            longest = max(longest, dot(columns[axis], columns[axis]))
+        result[subset] = log_volume(columns, width, len(members), SPAN_NOISE * longest)
+    return result
 
 
 class VolumeSolver(Solver):
@@ -126,11 +139,3 @@ class VolumeSolver(Solver):
             inverse -= np.outer(direction, direction)
             leverages -= (whitened @ direction) ** 2
         return np.sort(np.array(members, dtype=np.int64))
-
-    def gradient(self, name: str, subsets: Subsets, weights: Floats) -> Floats:
-        """In the orthonormal columns."""
-        vectors = self.bases.spectrum.vectors
-        total = -weights.sum() * vectors
-        for weight, subset in zip(weights, subsets.to_list(), strict=True):
-            total[subset] += weight * np.linalg.pinv(vectors[subset], rtol=0).T
-        return 2 * total

@@ -18,7 +18,7 @@ from pymc_dpp._checks.inputs import (
 )
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Subsets
 from pymc_dpp._compiled.jit import compiled, inner
-from pymc_dpp._compiled.memo import PicklesLightly
+from pymc_dpp._compiled.memo import Memo, PicklesLightly
 from pymc_dpp.finite.trees.laplacian import Pattern, elimination_pattern
 from pymc_dpp.linalg.unlocked.blocks import padded_members
 
@@ -106,6 +106,8 @@ class NodeGraph(Graph):
     def __init__(self, ends: Ints, nodes: pd.Index) -> None:
         self.ends, self.nodes, self.labels = ends, nodes, nodes
         self.n_items = self.n_nodes = len(nodes)
+        self.forests = Memo[Any]()
+        """For the solvers, which keep here what depends on the edges' weights alone."""
         if not len(nodes):
             raise ValueError("`edges` must name at least one node.")
 

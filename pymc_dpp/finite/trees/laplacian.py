@@ -129,6 +129,51 @@ def resistances(pattern: Pattern, shares: Floats, totals: Floats, has_lock: bool
 
 
 @compiled
+def log_rooted_forests(
+    pattern: Pattern, ends: Ints, weights: Floats, roots: Ints, offsets: Ints, factors: Floats
+) -> tuple[Floats, Floats]:
+    """For each set of roots, the log of the total weight of their forests.
+
+    Those are the trees once the roots have shrunk into the sink, whose edges come last in
+    `pattern`. Given `factors`, the second result is the gradient of Σ factor · log in `weights`.
+    """
+    n_edges, n_nodes = len(ends), len(pattern.starts) - 2
+    logs, slopes = np.empty(len(offsets) - 1), np.zeros(n_edges)
+    images = np.empty(n_edges, np.int64)
+    for subset in range(len(logs)):
+        is_root, shrunk = np.zeros(n_nodes, np.bool_), np.zeros(n_edges + n_nodes)
+        for root in roots[offsets[subset] : offsets[subset + 1]]:
+            is_root[root], shrunk[n_edges + root] = True, 1.0
+        for edge in range(n_edges):
+            one, other = ends[edge, 0], ends[edge, 1]
+            images[edge] = edge
+            if is_root[one] and is_root[other]:
+                images[edge] = -1
+                continue
+            if is_root[one] or is_root[other]:
+                images[edge] = n_edges + (other if is_root[one] else one)
+            shrunk[images[edge]] += weights[edge]
+        shares, totals = eliminate(pattern, shrunk)
+        logs[subset] = _log_product(totals)
+        if len(factors):
+            across = resistances(pattern, shares, totals)
+            for edge in range(n_edges):
+                slopes[edge] += factors[subset] * across[images[edge]] if images[edge] >= 0 else 0.0
+    return logs, slopes
+
+
+@inner
+def _log_product(totals: Floats) -> float:
+    """-inf if a node has no weight left, so that there is no tree."""
+    log_product = 0.0
+    for total in totals:
+        if not total > 0:
+            return -np.inf
+        log_product += np.log(total)
+    return log_product
+
+
+@compiled
 def log_tree_count(
     weights: Floats, ends: Ints, starts: Ints, others: Ints, links: Ints
 ) -> tuple[float, Floats, Floats]:
@@ -137,9 +182,7 @@ def log_tree_count(
     The last three arguments are the `Pattern`, and the last two results are those of `eliminate`.
     """
     shares, totals = eliminate(Pattern(starts, others, links), weights, False)
-    log_count = 0.0
-    for total in totals:
-        log_count += np.log(total)
+    log_count = _log_product(totals)
     return log_count if abs(log_count) < np.inf else np.nan, shares, totals
 
 

@@ -12,8 +12,7 @@ from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Subsets
 from pymc_dpp._compiled.jit import compiled, routine
 from pymc_dpp._compiled.lanes import WIDTH, aligned, load, log, spread, store, where_above
 from pymc_dpp.linalg.minors import MOST_SCORED, rounding_level
-from pymc_dpp.linalg.unlocked.elimination import count_pivots, gauss_jordan, is_clear
-from pymc_dpp.linalg.unlocked.inverses import invert
+from pymc_dpp.linalg.unlocked.inverses import count_pivots, gauss_jordan, invert, is_clear
 
 _BLOCKED = 30
 """From this size, LAPACK is faster than the loops here."""
@@ -67,7 +66,7 @@ def indicators_of(members: Ints, items: Bools) -> Ints:
     if len(members) * len(items) > MOST_DENSE_ENTRIES:
         raise MemoryError(
             "These sparse indicators would fill more than 20,000 × 20,000 entries. Only a subset's "
-            "own log-probability, under a kernel that is real and not `Lazy`, keeps them sparse."
+            "own log-probability, under a real kernel, keeps them sparse."
         )
     rows = np.zeros((len(members), len(items)), np.int64)
     for row in range(len(members)):

@@ -1,9 +1,11 @@
-"""Determinants and inverses of whole matrices. An inverse is transposed, as a gradient is."""
+"""Determinants, inverses and ranks of whole matrices."""
 
 import numpy as np
 
-from pymc_dpp._compiled.arrays import Bools, Floats
-from pymc_dpp._compiled.jit import compiled
+from pymc_dpp._checks import errors
+from pymc_dpp._checks.tolerances import NEAR_UNDERFLOW
+from pymc_dpp._compiled.arrays import Bools, Floats, Ints
+from pymc_dpp._compiled.jit import compiled, inner, routine
 from pymc_dpp.linalg.unlocked.lapack import (
     UPPER,
     by_lu,
@@ -18,12 +20,78 @@ MOST_SENSITIVE = 1e4
 """Per item. Beyond it, (I - K)⁻¹ would swamp the small entries of a likelihood kernel."""
 _SPARSE = 16
 
+is_clear = inner(errors.is_clear)
+
+
+@routine
+def gauss_jordan(block: Floats, size: int, swaps: Ints) -> tuple[float, bool]:
+    """Invert the leading block in place. Its entries must be scaled to about 1.
+
+    Gives the log-size of the determinant, and whether that is positive.
+    """
+    log_size, product = 0.0, 1.0
+    for step in range(size):
+        best = step
+        for row in range(step + 1, size):
+            if abs(block[row, step]) > abs(block[best, step]):
+                best = row
+        swaps[step], source = best, block[step]
+        if best != step:
+            product = -product
+            for index in range(size):
+                source[index], block[best, index] = block[best, index], source[index]
+        pivot = source[step]
+        if not abs(pivot) > NEAR_UNDERFLOW:
+            return -np.inf, False
+        product *= pivot
+        if abs(product) < np.sqrt(NEAR_UNDERFLOW):
+            log_size, product = log_size + np.log(abs(product)), np.sign(product)
+        source[step], reciprocal = 1.0, 1 / pivot
+        for row in range(size):
+            if row != step:
+                target = block[row]
+                multiple, target[step] = target[step] * reciprocal, 0.0
+                for index in range(size):
+                    target[index] -= multiple * source[index]
+        for index in range(size):
+            source[index] *= reciprocal
+    for step in range(size - 1, -1, -1):
+        other = swaps[step]
+        for row in range(size if other != step else 0):
+            block[row, step], block[row, other] = block[row, other], block[row, step]
+    return log_size + np.log(abs(product)), product > 0
+
+
+@routine
+def count_pivots(block: Floats, size: int, noise: float, most: int) -> tuple[int, float]:
+    """The number above the noise, up to `most`, and the last of them. Pivoting is complete."""
+    last = 1.0
+    for count in range(min(size, most)):
+        largest, top, place = noise, -1, -1
+        for row in range(size):
+            for column in range(size):
+                if abs(block[row, column]) > largest:
+                    largest, top, place = abs(block[row, column]), row, column
+        if top < 0:
+            return count, last
+        last, source = largest, block[top]
+        for row in range(size):
+            if row != top:
+                multiple, target = block[row, place] / source[place], block[row]
+                for index in range(size):
+                    target[index] -= multiple * source[index]
+                target[place] = 0.0
+        for index in range(size):
+            source[index] = 0.0
+    return min(size, most), last
+
 
 @compiled
 def invert(matrix: Floats, shift: Floats) -> tuple[float, Floats, float]:
     """The log-determinant, inverse and sensitivity of matrix + diag(shift). `shift` broadcasts.
 
-    Without a positive determinant, the first two are 0 and the sensitivity is infinite.
+    The inverse is transposed, as a gradient is. Without a positive determinant, the first two
+    results are 0 and the sensitivity is infinite.
     """
     size = len(matrix)
     work, is_symmetric = symmetric_part(matrix)
@@ -80,6 +148,13 @@ def sandwich(outer: Floats, middle: Floats) -> Floats:
     if symmetric_part(outer)[1] and symmetric_part(middle)[1]:
         return symmetric_product(outer, product)
     return np.dot(outer, product)
+
+
+@compiled
+def squared(matrix: Floats) -> Floats:
+    return (
+        symmetric_product(matrix, matrix) if symmetric_part(matrix)[1] else np.dot(matrix, matrix)
+    )
 
 
 @compiled

@@ -1,5 +1,6 @@
 """SciPy's LAPACK, called by name so that the machine code can be kept on disk."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,20 @@ UPPER = ord("L")
 AS_IT_IS, TRANSPOSED, NO_VECTORS = ord("N"), ord("T"), ord("N")
 BLOCK = 64
 _TILE = 16
+_SYMBOLS: list[tuple[str, str]] = []
+
+
+@cache
+def link_lapack() -> None:
+    """Due before any code that calls LAPACK is loaded. At import it would load scipy.linalg."""
+    for module, name in _SYMBOLS:
+        address = get_cython_function_address(f"scipy.linalg.{module}", name)
+        binding.add_symbol(f"pymc_dpp_{name}", address)
 
 
 def _bound(name: str, prefixes: str = "d", module: str = "cython_lapack") -> Any:
     """A function of a tuple of the arguments but `info`, which it returns."""
-    for prefix in prefixes:
-        address = get_cython_function_address(f"scipy.linalg.{module}", prefix + name)
-        binding.add_symbol(f"pymc_dpp_{prefix}{name}", address)
+    _SYMBOLS.extend((module, prefix + name) for prefix in prefixes)
 
     def typed(typing_context: Any, arguments: Any) -> Any:
         is_complex = any(getattr(kind, "dtype", None) == types.complex128 for kind in arguments)
@@ -50,7 +58,7 @@ def _bound(name: str, prefixes: str = "d", module: str = "cython_lapack") -> Any
 
 potrf, potri, syev, sytrd, orgtr = map(_bound, ("potrf", "potri", "syev", "sytrd", "orgtr"))
 _getrf, _getri = _bound("getrf", "dz"), _bound("getri", "dz")
-_gemm = _bound("gemm", module="cython_blas")
+_gemm, _syrk = (_bound(name, module="cython_blas") for name in ("gemm", "syrk"))
 
 
 @compiled
@@ -94,6 +102,17 @@ def symmetric_product(first: Floats, second: Floats) -> Floats:
         lengths = size - start, min(2 * BLOCK, size - start), size
         factors = 1.0, second[:, start:], size, first[:, start:], size
         _gemm((AS_IT_IS, TRANSPOSED) + lengths + factors + (0.0, result[start:, start:], size))  # noqa: RUF005
+    mirror(result)
+    return result
+
+
+@compiled
+def gram(rows: Floats) -> Floats:
+    """`rows.T @ rows`, in half the work."""
+    n_rows, width = rows.shape
+    result = np.empty((width, width))
+    if width:
+        _syrk((UPPER, AS_IT_IS, width, n_rows, 1.0, rows, width, 0.0, result, width))
     mirror(result)
     return result
 

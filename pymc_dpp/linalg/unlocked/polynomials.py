@@ -13,6 +13,7 @@ from pymc_dpp._checks.tolerances import (
     NEAR_UNDERFLOW,
     NEGLIGIBLE_SIZE,
     RANK_NOISE,
+    SIZE_SLACK,
     UNGRADED,
 )
 from pymc_dpp._compiled.arrays import Floats, Ints, Numbers
@@ -27,8 +28,6 @@ from pymc_dpp.linalg.unlocked.lapack import (
     sytrd,
 )
 
-SLACK = 0.25
-"""A mean size this far below k makes k likely, and exists even if k is the rank."""
 LONGEST_STEP, MOST_STEPS = 8.0, 150
 """Of the search for a log-scale."""
 _COMPLEX_STEP = 1e-30
@@ -187,7 +186,7 @@ def _by_band(form: Floats, sizes: Ints, logs: Floats, sensitivities: Floats, til
         degree = max(degree, min(size, count))
     for entry in form[-2]:
         trace += entry
-    tilt, found = _solve(form[-2], form[:0], form[:0], form, degree - SLACK)
+    tilt, found = _solve(form[-2], form[:0], form[:0], form, degree - SIZE_SLACK)
     tilt = tilt if found else -np.log(RANK_NOISE * trace)
     tilt -= _along_band(form, np.exp(tilt))[0] / degree
     sums = _leading(form[-2], form[-1], np.exp(tilt), degree)[-1]
@@ -236,7 +235,7 @@ def log_polynomials(
     for index, size in enumerate(sizes):
         if not 0 < size <= len(left):
             continue
-        tilts[index], found = _solve(main, left, right, form[:0], size - SLACK)
+        tilts[index], found = _solve(main, left, right, form[:0], size - SIZE_SLACK)
         top, chance, sensitivity = 0.0, 0.0, np.inf
         for point in range(circle_points(size, len(left)) // 2 + 1 if found else 0):
             _, log_size, factor, _, own = _term(

@@ -5,7 +5,7 @@ import numpy as np
 from pymc_dpp._checks.tolerances import NEGLIGIBLE, RANK_NOISE, UNSEEN
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints
 from pymc_dpp._compiled.jit import compiled, inner
-from pymc_dpp.linalg.unlocked.elimination import count_pivots, gauss_jordan, is_clear
+from pymc_dpp.linalg.unlocked.inverses import count_pivots, gauss_jordan, is_clear
 from pymc_dpp.linalg.unlocked.lapack import BLOCK, NO_VECTORS, UPPER, potrf, syev, symmetric_part
 
 DEFINITE, ENUMERATED, INVALID, UNDECIDED = range(4)

@@ -1,5 +1,6 @@
 """The arguments of one law as tensors without batch axes, whatever form they were given in."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from pymc_dpp._compiled.arrays import Floats, Numbers
 from pymc_dpp.kernels.base import Kernel
 from pymc_dpp.kernels.general import General
 from pymc_dpp.kernels.low_rank import LowRank, Spectral
-from pymc_dpp.linalg.minors import OnDemand
+from pymc_dpp.linalg.unlocked.lapack import link_lapack
 from pymc_dpp.linalg.unlocked.validity import DEFINITE, INVALID, inspect
 from pymc_dpp.ops.builder import ProcessBuilder
 from pymc_dpp.ops.graphs import is_fixed, lengths_of, present_shape
@@ -28,15 +29,10 @@ NO_FLOOR = np.zeros(1)
 
 
 def has_real_kernel(builder: ProcessBuilder, tensors: Any) -> bool:
-    """Whether any kernel is real, and of a kind whose entries a graph can hold."""
     if builder.kernel is not None:
         return not any(tensor.dtype.startswith("complex") for tensor in tensors)
-    for kernel in builder.constants.values():
-        if isinstance(kernel, General):
-            return np.isrealobj(kernel.matrix)
-        if isinstance(kernel, Kernel):  # an extended L-ensemble forms a lazy one anyway
-            return not (isinstance(kernel.unit, OnDemand) and builder.frozen.needs_definite_kernel)
-    return True
+    kernels = (value for value in builder.constants.values() if isinstance(value, General))
+    return all(np.isrealobj(kernel.matrix) for kernel in kernels)
 
 
 def is_finite_from_zero(x: Any) -> Any:
@@ -155,8 +151,11 @@ class Arguments:
 
     def _low_rank(self, is_learnt: bool, is_skew: bool) -> KernelGraph:
         left = right = self.get("features")
+        twist: Callable[[Any], Any] | None = pt.as_tensor
         if is_skew:
             first, second = self.get("skew_left"), self.get("skew_right")
+            widths = [part.type.shape[1] for part in (left, first, first)]
+            twist = None if None in widths else partial(_swapped, widths)  # JAX must know them
             left, right = pt.join(1, left, first, second), pt.join(1, left, second, -first)
         sizes, main, diagonal = pt.square(left).sum(axis=1), None, self.tensors["diagonal"]
         is_valid = sizes.sum() < np.inf
@@ -165,7 +164,8 @@ class Arguments:
             main, is_valid = pt.where(fits, main, 0.0), is_valid & fits.all()
             sizes += main
         verdict = pt.where(is_valid, DEFINITE, INVALID)
-        return KernelGraph(Matrix(left, right, main), sizes, 0.0, verdict, is_learnt, is_skew)
+        matrix = Matrix(left, right, main, twist)
+        return KernelGraph(matrix, sizes, 0.0, verdict, is_learnt, is_skew)
 
     def _spectral(self, is_learnt: bool) -> KernelGraph:
         values = self.get("eigenvalues")
@@ -178,6 +178,12 @@ class Arguments:
         left = vectors * pt.where(is_finite_from_zero(values), values, 0.0)
         verdict, sizes = pt.where(is_valid & fits, DEFINITE, INVALID), (left * vectors).sum(axis=1)
         return KernelGraph(Matrix(left, vectors), sizes, 0.0, verdict, is_learnt)
+
+
+def _swapped(widths: list[int], columns: Any) -> Any:
+    """From [F B C] to [F C -B]."""
+    features, first, second = pt.split(columns, widths, n_splits=3, axis=1)
+    return pt.join(1, features, second, -first)
 
 
 def _inspected(matrix: Any, least_noise: float, is_learnt: bool) -> KernelGraph:
@@ -213,6 +219,7 @@ def _cleaned(builder: ProcessBuilder, value: Numbers) -> tuple[Floats, Floats, f
         return np.full(value.shape, np.nan), np.ones(len(value)), 0.0, INVALID
     matrix = np.array(kernel.to_dense(), order="C")
     if isinstance(kernel, General):
+        link_lapack()
         return matrix, *inspect(matrix, NO_FLOOR)[:3]
     return matrix, np.exp(kernel.log_diagonal), 0.0, DEFINITE
 

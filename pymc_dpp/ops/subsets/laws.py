@@ -8,9 +8,8 @@ import pytensor.tensor as pt
 
 from pymc_dpp._checks.tolerances import RANK_NOISE, SINGULAR
 from pymc_dpp.finite.processes.base import FrozenDPP
-from pymc_dpp.finite.processes.ensembles import FrozenKDPP, FrozenLEnsemble
-from pymc_dpp.finite.processes.extended import FrozenExtendedLEnsemble
-from pymc_dpp.finite.processes.projection import FrozenProjectionDPP
+from pymc_dpp.finite.processes.ensembles import FrozenExtendedLEnsemble, FrozenKDPP, FrozenLEnsemble
+from pymc_dpp.finite.processes.projection import FrozenProjectionDPP, FrozenVolumeSampling
 from pymc_dpp.finite.processes.trees import FrozenSpanningTree
 from pymc_dpp.linalg.unlocked import validity
 from pymc_dpp.ops.builder import ProcessBuilder
@@ -80,7 +79,9 @@ def _whitened(arguments: Arguments, name: str, least_noise: float) -> tuple[Any,
         columns, max(least_noise, 4 * arguments.rounding(name))
     )
     basis = columns @ change
-    log_det, inverse, sensitivity = primitives.invert(basis.T @ basis, numbered(change[0]) >= rank)
+    log_det, inverse, sensitivity = primitives.invert(
+        primitives.gram(basis), numbered(change[0]) >= rank
+    )
     log_det = unless(~(sensitivity * RANK_NOISE < 1), log_det)
     return basis, log_det, inverse, pt.where(fits.all(), rank, -1), is_clear
 
@@ -90,6 +91,17 @@ def _projection(arguments: Arguments, rows: Rows) -> Law:
     kernel = KernelGraph(Matrix(basis, basis), pt.square(basis).sum(axis=1))
     last = terms.of_sizes(-log_det, pt.eq(rows.sizes, rank), rows)
     return Law([terms.of_minors(kernel, rows), last])
+
+
+def _volume(arguments: Arguments, rows: Rows) -> Law:
+    """The normaliser is det FᵀF times the number of subsets that hold a given basis."""
+    basis, log_det, _, rank, _ = _whitened(arguments, "features", RANK_NOISE)
+    k, n_items = int(arguments.builder.constants["k"]), arguments.n_items
+    counts = (pt.as_tensor(n).astype("float64") for n in (n_items - rank, k - rank, n_items - k))
+    others, extra, left_out = (pt.gammaln(count + 1) for count in counts)
+    log_normaliser = log_det + others - extra - left_out
+    last = terms.of_sizes(-log_normaliser, pt.eq(rows.sizes, k) & (rank >= 0) & (rank <= k), rows)
+    return Law([terms.of_volumes(basis, numbered(basis[0]) >= rank, rows), last])
 
 
 def _extended(arguments: Arguments, rows: Rows) -> Law:
@@ -137,6 +149,7 @@ _LAWS: dict[type, Callable[[Arguments, Rows], Law]] = {
     FrozenLEnsemble: ensemble,
     FrozenKDPP: ensemble,
     FrozenProjectionDPP: _projection,
+    FrozenVolumeSampling: _volume,
     FrozenExtendedLEnsemble: _extended,
     FrozenSpanningTree: _spanning_tree,
 }

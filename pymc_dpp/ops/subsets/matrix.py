@@ -1,5 +1,6 @@
 """A kernel in a graph: dense, or a diagonal plus a thin product that is never formed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ class Matrix:
     left: Any
     right: Any = None
     main: Any = None
+    twist: Callable[[Any], Any] | None = None
+    """If it is known, what turns the columns of `left` into those of `right`."""
 
     @property
     def is_dense(self) -> bool:
@@ -44,8 +47,11 @@ class Matrix:
 
     def reduced(self) -> "Matrix":
         """The smallest matrix with the same non-zero eigenvalues."""
-        is_small = not self.is_dense and self.main is None and not self.is_diagonal
-        return Matrix(self.right.T @ self.left) if is_small else self
+        if self.is_dense or self.is_diagonal or self.main is not None:
+            return self
+        if self.twist is None:
+            return Matrix(self.right.T @ self.left)
+        return Matrix(self.twist(primitives.gram(self.left)).T)
 
     def trace(self) -> Any:
         own = pt.diagonal(self.left) if self.is_dense else self.left * self.right
@@ -57,7 +63,7 @@ class Matrix:
         if self.is_dense:
             return Matrix(column * self.left * weights)
         main = None if self.main is None else self.main * weights**2
-        return Matrix(column * self.left, column * self.right, main)
+        return Matrix(column * self.left, column * self.right, main, self.twist)
 
     @property
     def T(self) -> "Matrix":

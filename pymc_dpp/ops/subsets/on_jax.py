@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pymc_dpp._checks.errors import is_clear
 from pymc_dpp._checks.inputs import require_dense_fit
 from pymc_dpp._checks.tolerances import (
-    ALWAYS_CLEAR,
-    GAP_MARGIN,
     LEAST_SIZE_CHANCE,
     NEGLIGIBLE,
     NEGLIGIBLE_ASYMMETRY,
     NEGLIGIBLE_SIZE,
     RANK_NOISE,
+    SIZE_SLACK,
     UNGRADED,
     UNSEEN,
 )
@@ -65,10 +65,6 @@ def _at_least_rounding(noise: Any, like: Any) -> Any:
     return jnp.maximum(noise, 16 * jnp.finfo(like.dtype).eps)
 
 
-def _is_clear(last: Any, noise: Any) -> Any:
-    return last > jnp.minimum(GAP_MARGIN * jnp.sqrt(noise), ALWAYS_CLEAR)
-
-
 def _is_symmetric(matrix: Any) -> Any:
     scales = jnp.sqrt(NEGLIGIBLE_ASYMMETRY * jnp.abs(matrix.diagonal()))
     return (jnp.abs(matrix - matrix.T) <= scales * scales[:, None]).all()
@@ -95,6 +91,14 @@ def _(inputs: Any, changes: Any) -> Any:
 
 def sandwich(outer: Any, middle: Any) -> Any:
     return outer @ middle.mT @ outer
+
+
+def gram(rows: Any) -> Any:
+    return rows.T @ rows
+
+
+def squared(matrix: Any) -> Any:
+    return matrix @ matrix
 
 
 def invert(matrix: Any, shift: Any) -> tuple[Any, Any, Any]:
@@ -204,7 +208,7 @@ def _counted(blocks: Any, noise: Any) -> tuple[Any, Any]:
     """The number of singular values above the noise, and whether a wide gap follows the last."""
     values = jnp.linalg.svd(blocks, compute_uv=False)
     kept = values > (noise * jnp.maximum(values[..., 0], 1.0))[..., None]
-    return kept.sum(axis=-1), _is_clear(jnp.where(kept, values, 1.0).min(axis=-1), noise)
+    return kept.sum(axis=-1), is_clear(jnp.where(kept, values, 1.0).min(axis=-1), noise)
 
 
 def rank(matrix: Any, sizes: Any, allowed: Any, noise: Any, needed: Any) -> tuple[Any, Any]:
@@ -234,7 +238,7 @@ def whitening(features: Any, noise: Any) -> tuple[Any, Any, Any]:
     start = features * units, jnp.zeros((width, width))
     (_, axes), (squares, shares) = lax.scan(step, start, jnp.arange(width))
     found, change = (squares > 0).sum(), axes.T / jnp.sqrt(jnp.where(squares > 0, squares, 1.0))
-    clear = (found == width) | _is_clear(jnp.sqrt(shares.min(initial=1.0)), noise)
+    clear = (found == width) | is_clear(jnp.sqrt(shares.min(initial=1.0)), noise)
     return units[:, None] * change, found, clear
 
 
@@ -292,7 +296,7 @@ def _by_circle(degree: int, sizes: Any, *kernel: Any) -> tuple[Any, Any]:
     angles = np.arange(count // 2 + 1) * (2 * np.pi / count)
 
     def one(size: Any) -> tuple[Any, Any]:
-        tilt, found = _solve(_held(kernel), jnp.maximum(size, 1) - polynomials.SLACK)
+        tilt, found = _solve(_held(kernel), jnp.maximum(size, 1) - SIZE_SLACK)
         point = jax.checkpoint(lambda angle: plain.on_circle(JAX, tilt, angle, *kernel))
         log, chance = plain.coefficient(JAX, size, tilt, angles, *lax.map(point, angles))
         sensitivity = plain.log_normaliser(JAX, tilt, *_held(kernel))[2]

@@ -9,8 +9,9 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.tensor.blockwise import Blockwise
 
+from pymc_dpp._checks.tolerances import SIZE_SLACK
 from pymc_dpp.finite.trees import graph, laplacian
-from pymc_dpp.linalg.unlocked import blocks, inverses, polynomials, validity
+from pymc_dpp.linalg.unlocked import blocks, inverses, lapack, polynomials, validity
 from pymc_dpp.ops.subsets import plain
 from pymc_dpp.ops.subsets.routine import Routine, apart, is_connected
 
@@ -46,6 +47,14 @@ def _sandwich_gradients(inputs: Any, outputs: Any, change: Any) -> list[Any]:
     return [change @ outer.T @ middle + middle @ outer.T @ change, sandwich(outer, change)]
 
 
+def _gram_gradients(inputs: Any, outputs: Any, change: Any) -> list[Any]:
+    return [inputs[0] @ (change + change.T)]
+
+
+def _squared_gradients(inputs: Any, outputs: Any, change: Any) -> list[Any]:
+    return [change @ inputs[0].T + inputs[0].T @ change]
+
+
 def _odds_gradients(inputs: Any, outputs: Any, *cotangents: Any) -> list[Any]:
     [slopes] = _invert_gradients(inputs, outputs[1:], *cotangents)
     return [pt.where(outputs[3], 1.0, -1.0)[:, None] * slopes]
@@ -65,7 +74,7 @@ def _scale_gradients(inputs: Any, outputs: Any, cotangent: Any) -> list[Any]:
     (main, left, right, _), log_scale = inputs, outputs[0]
     if is_empty(right):  # by hand, since that takes one product in the place of two
         inverse = plain.log_normaliser(PYTENSOR, log_scale, main, left, right)[1]
-        square = inverse @ inverse
+        square = squared(inverse)
         variance = pt.diagonal(inverse).sum() - pt.diagonal(square).sum()
         slopes = [main, pt.exp(log_scale) * square, right]
     else:
@@ -83,7 +92,7 @@ def _plain_polynomials(*inputs: Any) -> Any:
     """Every radius gives the same coefficient, so the radius needs no gradient."""
     *kernel, sizes = inputs
     held = map(disconnected_grad, kernel)
-    tilts = Blockwise(find_scale)(*held, pt.maximum(sizes, 1) - polynomials.SLACK)[0]
+    tilts = Blockwise(find_scale)(*held, pt.maximum(sizes, 1) - SIZE_SLACK)[0]
     count = circle_points(sizes.max(), kernel[1].shape[0])
     angles = pt.arange(count // 2 + 1) * (2 * np.pi / count)
     parts = plain.on_circle(PYTENSOR, tilts[:, None], angles, *kernel)
@@ -129,6 +138,8 @@ invert: Routine = Routine(
 sandwich = Routine(
     inverses.sandwich, "f(m,m), f(m,m) -> f(m,m)", (0, 1), gradients=_sandwich_gradients
 )
+gram = Routine(lapack.gram, "f(m,r) -> f(r,r)", (0,), gradients=_gram_gradients)
+squared = Routine(inverses.squared, "f(m,m) -> f(m,m)", (0,), gradients=_squared_gradients)
 odds = Routine(
     inverses.odds,
     "f(m,m) -> f(), f(m,m), f(m,m), b(m), f(m), b()",

@@ -20,6 +20,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.blockwise import Blockwise
 
+from pymc_dpp.linalg.unlocked.lapack import link_lapack
 from pymc_dpp.ops.numba_internals import at_address
 from pymc_dpp.ops.pytensor_internals import (
     install_numba_forms,
@@ -83,6 +84,7 @@ class Routine(Op):
 
     def __setstate__(self, _: Any) -> None:
         install_numba_forms()
+        link_lapack()
 
     @property
     def gufunc_signature(self) -> str:
@@ -93,6 +95,7 @@ class Routine(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         install_numba_forms()
+        link_lapack()
         given, made = _parsed(self.signature)
         tensors, known = [], dict[str, Any]()
         for x, (dtype, axes) in zip(inputs, given, strict=True):

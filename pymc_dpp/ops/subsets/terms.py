@@ -112,9 +112,27 @@ def of_minors(kernel: KernelGraph, rows: Rows, flips: Any = None, border: Any = 
         arrays,
         rows.members if border is None else with_items(border, rows.members),
     )
-    if kernel.is_learnt:
-        return term
-    return term._replace(finish=lambda logs: pt.where(pt.isnan(logs), -np.inf, logs))
+    return term if kernel.is_learnt else term._replace(finish=_impossible_if_lost)
+
+
+def of_volumes(basis: Any, is_padding: Any, rows: Rows) -> Term:
+    """det(F_Sᵀ F_S), without the columns of zeros that pad the basis F."""
+
+    def log_volumes(bases: Any, paddings: Any, which: Any, members: Any) -> Any:
+        own = bases[which[:, None], members] * (members >= 0)[..., None]
+        totals = pt.square(own).sum(axis=(1, 2))
+        sizes = pt.where(paddings[which], 1.0, totals[:, None])
+        main, none = paddings[which] + pt.zeros_like(sizes), pt.zeros_like(sizes[:, :0])
+        # Each subset's Gram matrix is a law of its own, whose one minor is the whole.
+        kernels = main, own.mT @ own, none[..., None][..., :0], sizes, pt.zeros_like(totals), none
+        columns = numbered(paddings[0]) + pt.zeros_like(sizes, "int64")
+        return primitives.log_minors(*kernels, numbered(totals), columns)
+
+    return Term(log_volumes, (basis, is_padding), rows.members, _impossible_if_lost)
+
+
+def _impossible_if_lost(logs: Any) -> Any:
+    return pt.where(pt.isnan(logs), -np.inf, logs)
 
 
 def _of_a_batch(term: Term, arrays: list[Any], members: Any, rows: Rows) -> Any:

@@ -11,12 +11,8 @@ uniform one gives it its volume.) The tiling, the point and the direction are au
 and the draw along the line is a Gibbs step, so the proposal is reversible for the prior.
 """
 
-from typing import Any
-
 import numpy as np
 
-from pymc_dpp._checks.inputs import as_count
-from pymc_dpp._checks.labels import as_positions
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.callback import has_failed, log_rest
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner
@@ -27,11 +23,8 @@ from pymc_dpp.finite.mcmc.bases.chord import Chord, choose_tile, make_chord, zer
 from pymc_dpp.finite.mcmc.bases.tableau import factorise
 from pymc_dpp.finite.mcmc.plan import Plan
 from pymc_dpp.finite.mcmc.target import Target
-from pymc_dpp.finite.processes.projection import FrozenProjectionDPP
 from pymc_dpp.finite.processes.trees import FrozenSpanningTree
 from pymc_dpp.linalg.minors import UnitMatrix
-
-_MOVES_PER_RANK, _DISCARDED, _MOST_ROWS = 10, 10, 10_000
 
 
 @inner
@@ -130,46 +123,3 @@ class Zonotope(BasisChain):
     ) -> Floats:
         basis = self.pool.searchsorted(members)
         return _run(stream, self.chord, self.pool, basis, moves, table, marks, draws)
-
-
-def unsquared_volume_sample(
-    features: Any, size: int, *, moves: int | None = None, random_seed: Any = None
-) -> list[Ints]:
-    """Bases S among the rows, in proportion to their volume ``|det F_S|``, from a Markov chain.
-
-    This repels less than `ProjectionDPP`, which squares the volume. The law has no known normaliser
-    or exact sampler. The chain is hit-and-run on the zonotope of the rows, and rejects no move. It
-    starts at a draw of the `ProjectionDPP`, and discards its first ten draws.
-
-    Parameters
-    ----------
-    features : array or DataFrame of shape (M, r)
-        Only the span of the columns matters. A move costs up to O(M² r), so M is at most 10,000.
-    size : int
-        The number of draws. Each is a sorted array of as many row numbers as the rank.
-    moves : int, optional
-        Between draws. By default it is ten times the rank.
-    random_seed : int or Generator, optional
-
-    Examples
-    --------
-    >>> draws = unsquared_volume_sample([[1], [4]], 10_000, random_seed=0)
-    >>> np.mean(draws).round(1)  # where the squares give 16/17
-    np.float64(0.8)
-
-    References
-    ----------
-    Gautier, G. (2020). On sampling determinantal point processes. PhD thesis,
-    section 3.3 and algorithm 6.
-    """
-    prior, rng = FrozenProjectionDPP(features), np.random.default_rng(random_seed)
-    if prior.n_items > _MOST_ROWS:
-        raise ValueError(
-            f"`features` has {prior.n_items:,} rows, and the limit is {_MOST_ROWS:,}. "
-            "`ProjectionDPP`, which squares the volumes, takes millions."
-        )
-    moves = max(_MOVES_PER_RANK * prior.k, 1) if moves is None else as_count(moves, "moves")
-    chain = Zonotope(Target(prior, prior.density), squared=False)
-    plan = Plan(moves, prior.rough_inclusion(), prior.k)
-    run = chain.run(rng, prior.start(rng), plan, _DISCARDED + as_count(size, "size", 0))
-    return [as_positions(np.sort(one), prior.labels) for one in run.subsets.to_list()[_DISCARDED:]]
