@@ -31,7 +31,7 @@ _CONVERGED = 0.2
 """A Newton step, in standard errors."""
 
 
-def bend(gradient: Callable[[Floats], Floats], at: Floats, step: Floats) -> Floats:
+def bend(gradient: Gradient, at: Floats, step: Floats) -> Floats:
     """Minus the Hessian, times `step`. The difference narrows until it stays in the support."""
     for width in _WIDTHS:
         change = (gradient(at - width * step) - gradient(at + width * step)) / (2 * width)

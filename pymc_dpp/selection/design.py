@@ -36,8 +36,9 @@ class LargeGram(OnDemand):
     tolerance = DEPENDENT_COLUMN
 
     def log_minors(self, subsets: Subsets) -> Floats:
-        gram, local = in_memory(self, subsets)
-        return gram.log_minors(local)
+        used, local = np.unique(subsets.items, return_inverse=True)
+        gram = UnitMatrix(self.block(used), False, self.tolerance)
+        return gram.log_minors(Subsets(local, subsets.offsets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +78,6 @@ def _unstored_spans(X: Floats, flats: Flats) -> Spans:
     scales = 1 / np.where(lengths > 0, lengths, np.inf)
     rows = _TableRows(X, flats, loadings, scales)
     return Spans(rows, None, diagonal_mixing(scales), loadings * scales)
-
-
-def in_memory(gram: Definite, subsets: Subsets) -> tuple[UnitMatrix, Subsets]:
-    """A matrix that compiled code can read, and the subsets in its numbering."""
-    if isinstance(gram, UnitMatrix):
-        return gram, subsets
-    used, local = np.unique(subsets.items, return_inverse=True)
-    return UnitMatrix(gram.block(used), False, gram.tolerance), Subsets(local, subsets.offsets)
 
 
 class Design:

@@ -7,13 +7,16 @@ import numpy as np
 
 from pymc_dpp._compiled.arrays import Floats, Ints, Subsets
 from pymc_dpp._compiled.jit import compiled
-from pymc_dpp._compiled.stream import Stream, new_stream, warm_up
-from pymc_dpp.finite.mcmc.evidence import Evidence, Form, explained_by
-from pymc_dpp.finite.mcmc.mixing import Mixing
-from pymc_dpp.linalg.minors import cholesky, workspace
-from pymc_dpp.selection.coefficients import Coefficients, Noise, Piece, relative_noise, to_units
-from pymc_dpp.selection.design import Design, Response, in_memory
-from pymc_dpp.selection.priors_on_g import draw_g
+from pymc_dpp._compiled.stream import Stream, choose, happens, new_stream, uniform, warm_up
+from pymc_dpp.finite.mcmc.evidence import Evidence, Form
+from pymc_dpp.finite.mcmc.mixing import LEAST_UNEXPLAINED, Mixing, log_joint, peak, spacing
+from pymc_dpp.selection.coefficients import Coefficients, Piece
+from pymc_dpp.selection.design import Design, Response
+
+_CELLS, _WIDENING = 40, 1.3
+"""Of the envelope of log g, on each side of its peak."""
+_NEGLIGIBLE = 36.0
+"""In nats below the peak."""
 
 
 class Parameters(NamedTuple):
@@ -52,29 +55,33 @@ class Regression:
     @cached_property
     def coefficients(self) -> Coefficients:
         assert not isinstance(self.g, Mixing)
-        design, count = self._design, len(self._correlations)
-        piece = Piece(design.spans.mixing, np.full(count, self._length), self._shifts)
-        noise = Noise(design.freedom, self.g / (1 + self.g), self._length)
-        return Coefficients((piece,), noise, self._centre, self._length * design.root)
+        design, scales = self._design, np.full(len(self._correlations), self._length)
+        piece = Piece(self.evidence, design.spans.mixing, scales, self._shifts)
+        return Coefficients(
+            pieces=(piece,),
+            centre=self._centre,
+            root=self._length * design.root,
+            freedom=design.freedom,
+            shrinkage=self.g / (1 + self.g),
+            unit=self._length,
+        )
 
     def draw(self, rng: np.random.Generator, subsets: Subsets) -> Parameters:
         """From the posterior given each subset."""
         design, count, mixing = self._design, len(subsets.sizes), self.evidence.mixing
         directions = self.evidence.columns(subsets)
-        gram, (local, offsets) = in_memory(design.gram, directions)
-        correlations = self._correlations
-        if gram is not design.gram:
-            correlations = correlations[np.unique(directions.items)]
-        g = np.full(count, self.g if mixing is None else np.nan)
-        law = np.array(() if mixing is None else mixing, dtype=float)
-        variates = rng.chisquare(design.freedom, count), rng.standard_normal(len(local))
-        explained, sigma, values = _unit_draws(
-            new_stream(rng), *gram[:2], correlations, law, g, local, offsets, *variates
-        )
+        normals, owners = rng.standard_normal(len(directions.items)), directions.owners
+        explained, solutions = self.evidence.regress(directions, normals)
         design.require_possible(explained, directions.sizes)
-        sigma *= self._length
+        if mixing is None:
+            g = np.full(count, self.g, float)
+        else:
+            g = draw_g(new_stream(rng), np.array(mixing, float), directions.sizes, 1 - explained)
+        shrinkage, chi_squares = g / (1 + g), rng.chisquare(design.freedom, count)
+        sigma = self._length * np.sqrt((1 - shrinkage * explained.clip(max=1.0)) / chi_squares)
+        means, errors = self._length * shrinkage, sigma * np.sqrt(shrinkage)
         unit = np.zeros((len(self._correlations), count))
-        unit[directions.items, directions.owners] = values * self._length
+        unit[directions.items, owners] = means[owners] * solutions + errors[owners] * normals
         spread = design.root @ rng.standard_normal((len(design.root), count))
         flats = self._centre + (sigma * spread - self._shifts @ unit).T
         coefficients = np.ascontiguousarray((design.spans.mixing @ unit).T)
@@ -82,30 +89,27 @@ class Regression:
 
 
 @compiled
-def _unit_draws(
-    stream: Stream,
-    values: Floats,
-    factored: bool,
-    correlations: Floats,
-    law: Floats,
-    g: Floats,
-    items: Ints,
-    offsets: Ints,
-    chi_squares: Floats,
-    normals: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """Unless `law` is empty, it draws `g` first."""
+def draw_g(stream: Stream, law: Floats, sizes: Ints, unexplained: Floats) -> Floats:
+    """By rejection. The density of log g has one peak, so a cell's inner end bounds it there."""
     warm_up(stream)
-    explained, sigma, coefficients = np.empty(len(g)), np.empty(len(g)), np.empty(len(items))
-    lower, _ = workspace(offsets)
-    for draw in range(len(g)):
-        start, stop = offsets[draw], offsets[draw + 1]
-        members, solution = items[start:stop], coefficients[start:stop]
-        cholesky(values, factored, members, lower)
-        explained[draw] = explained_by(lower, correlations, members, solution)
-        if len(law):
-            g[draw] = draw_g(stream, law, stop - start, 1 - explained[draw])
-        shrinkage = g[draw] / (1 + g[draw])
-        sigma[draw] = relative_noise(shrinkage, explained[draw], chi_squares[draw])
-        to_units(lower, solution, shrinkage, sigma[draw], normals[start:stop])
-    return explained, sigma, coefficients
+    g, cells = np.empty(len(sizes)), np.empty((4, 2 * _CELLS))
+    ends, widths, heights, masses = cells[0], cells[1], cells[2], cells[3]
+    for draw in range(len(sizes)):
+        size, left, total = sizes[draw], max(unexplained[draw], LEAST_UNEXPLAINED), 0.0
+        centre, count = peak(law, size, left), 0
+        top = log_joint(law, size, left, centre)
+        for side in (-1, 1):
+            end, width, height, last = centre, side * spacing(size), 0.0, count + _CELLS
+            while height > -_NEGLIGIBLE and count < last:
+                ends[count], widths[count], heights[count] = end, width, height
+                masses[count] = abs(width) * np.exp(height)
+                total += masses[count]
+                end, width, count = end + width, width * _WIDENING, count + 1
+                height = log_joint(law, size, left, end) - top
+        while True:
+            cell = choose(stream, masses[:count], total)
+            log_g = ends[cell] + widths[cell] * uniform(stream)
+            if happens(stream, np.exp(log_joint(law, size, left, log_g) - top - heights[cell])):
+                break
+        g[draw] = np.exp(log_g)
+    return g

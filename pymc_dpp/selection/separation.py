@@ -52,11 +52,8 @@ def _alone(changes: Floats, column: int) -> Floats:
 
 def level_sides(terms: Terms, expansion: Expansion, sigma: Floats, grouped: Bools) -> Floats:
     """As in `Walls`. A coefficient that moves also shifts other rows, which the rest could undo."""
-    beta, diagonal, (at, basis, _, _, shifts) = (
-        expansion.centre,
-        expansion.diagonal,
-        expansion.companions,
-    )
+    beta, diagonal = expansion.centre, expansion.diagonal
+    at, basis, _, _, shifts = expansion.companions
     errors = np.append(np.ones(len(at)), (diagonal + sigma**-2.0) ** -0.5)
 
     def probe(change: Floats) -> tuple[float, Floats]:

@@ -10,7 +10,7 @@ from pymc_dpp.finite.mcmc.evidence import Evidence, Form
 from pymc_dpp.kernels.columns import diagonal_mixing
 from pymc_dpp.kernels.groups import expand
 from pymc_dpp.linalg.minors import UnitMatrix
-from pymc_dpp.selection.coefficients import Coefficients, Noise, Piece
+from pymc_dpp.selection.coefficients import Coefficients, Piece
 from pymc_dpp.selection.separation import CURVATURE, SLOPE, Walls
 from pymc_dpp.selection.stand_in import Expansion, slices, times
 
@@ -59,32 +59,28 @@ class Slab(NamedTuple):
         ]
 
 
-class GaussianSlabs(NamedTuple):
-    evidence: tuple[Evidence, ...]
-    coefficients: Coefficients
-
-    def given(self, members: Ints) -> tuple[Floats, Floats]:
-        """The mean and a root of the covariance: of the companions, and the members' columns."""
-        pieces, _, centre, root, _ = self.coefficients
-        means, blocks, shifts = [], [], []
-        for piece, evidence in zip(pieces, self.evidence, strict=True):
-            assert evidence.response is not None
-            columns = evidence.columns_of(members)
-            whitener = np.linalg.inv(np.linalg.cholesky(evidence.gram.block(columns)))
-            blocks.append(piece.scales[columns, None] * whitener.T)
-            means.append(blocks[-1] @ (whitener @ evidence.response[columns]))
-            shifts.append(piece.shifts[:, columns])
-        mean, shift, count = np.concatenate(means), np.hstack(shifts), len(centre)
-        result = np.zeros((count + len(mean),) * 2)
-        for block, own in zip([root, *blocks], slices([centre, *means]), strict=True):
-            result[own, own] = block
-        result[:count, count:] = -shift @ result[count:, count:]
-        return np.append(centre - shift @ mean, mean), result
+def normal_law(coefficients: Coefficients, members: Ints) -> tuple[Floats, Floats]:
+    """The mean and a root of the covariance: of the companions, and the members' columns."""
+    pieces, centre, root = coefficients[:3]
+    means, blocks, shifts = [], [], []
+    for piece in pieces:
+        evidence, columns = piece.evidence, piece.evidence.columns_of(members)
+        assert evidence.response is not None
+        whitener = np.linalg.inv(np.linalg.cholesky(evidence.gram.block(columns)))
+        blocks.append(piece.scales[columns, None] * whitener.T)
+        means.append(blocks[-1] @ (whitener @ evidence.response[columns]))
+        shifts.append(piece.shifts[:, columns])
+    mean, shift, count = np.concatenate(means), np.hstack(shifts), len(centre)
+    result = np.zeros((count + len(mean),) * 2)
+    for block, own in zip([root, *blocks], slices([centre, *means]), strict=True):
+        result[own, own] = block
+    result[:count, count:] = -shift @ result[count:, count:]
+    return np.append(centre - shift @ mean, mean), result
 
 
 def integrate(
     expansion: Expansion, slabs: list[Slab], walls: Walls, reference: Floats, trust: Trust
-) -> GaussianSlabs:
+) -> Coefficients:
     """Integrate out the companions, and leave for each slab exp(slopeᵀβ - βᵀHβ / 2).
 
     Write P and Q for the curvatures of the likelihood and the priors in w, g and h for their
@@ -106,7 +102,7 @@ def integrate(
     slope = trust.likelihood * slope + trust.priors * (Q @ step - slopes[1]) @ A
     slope = slope + times(flattened, centre)
     shifts = basis @ (trust.priors * covariance @ P @ A + (1 - trust.priors) * A)
-    evidence, pieces = [], []
+    pieces = []
     for (matrix, factored, diagonal, _), slab, own in zip(flattened, slabs, places, strict=True):
         order = slab.mixing.indices
         if slab.starts is not None:
@@ -118,11 +114,9 @@ def integrate(
         response = (slope[own][order] + SLOPE * sides / widths) * (diagonal > 0) * scales
         weights = np.log(scales / widths) + log_heights
         weights = weights if slab.starts is None else np.add.reduceat(weights, slab.starts[:-1])
-        evidence.append(Evidence(gram, _GAUSSIAN, len(weights), weights, response, slab.starts))
-        moving = None if slab.curves is None else slab.curves[order]
-        pieces.append(
-            Piece(slab.mixing, scales, shifts[:, own][:, order], widths, log_heights, moving)
-        )
+        evidence = Evidence(gram, _GAUSSIAN, len(weights), weights, response, slab.starts)
+        shift = shifts[:, own][:, order]
+        curves = None if slab.curves is None else slab.curves[order]
+        pieces.append(Piece(evidence, slab.mixing, scales, shift, widths, log_heights, curves))
     centre = at + basis @ step + shifts @ centre
-    coefficients = Coefficients(tuple(pieces), Noise(), centre, basis @ whitener.T, reference)
-    return GaussianSlabs(tuple(evidence), coefficients)
+    return Coefficients(tuple(pieces), centre, basis @ whitener.T, reference)

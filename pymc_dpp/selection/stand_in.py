@@ -23,6 +23,8 @@ likelihood, which reads β, and the companions' priors, which do not."""
 _NEAR = 4.0
 """Standard errors from their optimum, within which one Newton step serves for the companions."""
 _LEAST_STIFFNESS = 1e-3
+_OVERDISPERSION, _SHRINKAGES = 1.4, np.linspace(1.0, 0.6, 5)
+"""A stand-in is smoothed as if the draws were so much wider, but shrunk no more than this."""
 
 
 class Companions(NamedTuple):
@@ -49,9 +51,7 @@ class Expansion(NamedTuple):
 
     @property
     def diagonal(self) -> Floats:
-        return self.stiffness * np.concatenate(
-            [curvature.diagonal for curvature in self.curvatures]
-        )
+        return self.stiffness * np.concatenate([one.diagonal for one in self.curvatures])
 
 
 class StandIn:
@@ -105,6 +105,51 @@ class StandIn:
         return Expansion(self._beta, slope, stiffness, self.curvatures, companions)
 
 
+class Smoothing(NamedTuple):
+    """It imitates the mean of the terms f over the posterior's spread, by f(inner + t δ) / t.
+
+    δ is the offset from the centre, and `inner` is the centre with t β, at fixed u. The mean of
+    many subsets' coefficients fits better than any one draw does. On nearly separated rows, a
+    parabola there is so flat that it lets every signal leave. One that is fitted to the mean of f
+    serves far better, but would take a measurement at each draw. Under a logistic likelihood,
+    Normal noise in the predictor acts nearly as shrinking it does, and that takes only one.
+    """
+
+    centre: Floats
+    inner: Floats
+    shrinkage: float
+
+    @classmethod
+    def of(cls, terms: Terms, draws: Floats, basis: Floats, shrinkage: float) -> "Smoothing":
+        """t matches the slope along β to its mean over the draws, and so is 1 for a parabola.
+
+        A single draw keeps the given `shrinkage`.
+        """
+        centre = draws.mean(axis=0)
+        if len(draws) == 1 and shrinkage == 1:
+            return cls(centre, centre, 1.0)
+        beta = centre[len(basis) :]
+        _, basis, _, _, shifts = _expand_companions(terms, centre[: len(basis)], beta, basis)
+        outward = np.append(-basis @ (shifts @ beta), beta)
+
+        def slopes(points: Floats) -> Floats:
+            return np.array([terms(point)[1][0] @ outward for point in points])
+
+        if len(draws) > 1:
+            mean = slopes(centre + _OVERDISPERSION * (draws - centre)).mean()
+            inward = slopes(centre - np.outer(1 - _SHRINKAGES, outward))
+            is_concave = np.isfinite(mean) and (np.diff(inward) > 0).all()
+            shrinkage = float(np.interp(mean, inward, _SHRINKAGES)) if is_concave else 1.0
+        return cls(centre, centre - (1 - shrinkage) * outward, shrinkage)
+
+    def __call__(self, terms: Terms) -> Terms:
+        def smoothed(point: Floats) -> tuple[float, Floats]:
+            value, gradients = terms(self.inner + self.shrinkage * (point - self.centre))
+            return value / self.shrinkage, gradients
+
+        return terms if self.shrinkage == 1 else smoothed
+
+
 def slices(vectors: list[Floats]) -> list[slice]:
     """Where each lies, when they are put end to end."""
     return list(starmap(slice, pairwise(accumulate(map(len, vectors), initial=0))))
@@ -125,9 +170,8 @@ def _centred_gradient(terms: Terms, companions: Companions, centre: Floats, beta
 def _expand_companions(terms: Terms, at: Floats, beta: Floats, basis: Floats) -> Companions:
     count = len(at)
     if not count:
-        return Companions(
-            at, basis, np.empty((2, 0)), np.empty((2, 0, 0)), np.empty((0, len(beta)))
-        )
+        nothing = np.empty((2, 0)), np.empty((2, 0, 0)), np.empty((0, len(beta)))
+        return Companions(at, basis, *nothing)
 
     def gradients(companions: Floats) -> Floats:
         return terms(np.concatenate([companions, beta]))[1]

@@ -22,7 +22,7 @@ from pymc_dpp.distributions.subsets.base import IGNORED_POTENTIALS
 from pymc_dpp.ops.trend import UNCOMPILED
 from pymc_dpp.points.spatial.summaries import cell_centres, tabulate
 from pymc_dpp.points.spatial.window import Window, as_window
-from pymc_dpp.steps.subsets.assemble import has_fixed_size, prior_inclusion
+from pymc_dpp.steps.subsets.split import has_fixed_size, prior_inclusion
 
 FORCED, PRIOR = "_forced", "_prior_inclusion"
 """After a subset's name, coordinates along its items. They follow any selection of those."""

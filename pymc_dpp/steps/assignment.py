@@ -13,8 +13,8 @@ from pymc_dpp.steps.mixture import with_mixtures
 from pymc_dpp.steps.points.birth_death import BirthDeath
 from pymc_dpp.steps.points.point_slice import PointSlice
 from pymc_dpp.steps.points.slot_model import members_of
-from pymc_dpp.steps.subsets.assemble import taken_along
 from pymc_dpp.steps.subsets.methods import SubsetStep
+from pymc_dpp.steps.subsets.split import taken_along
 
 
 def revised(model: Any, provided: list[Any], selected: dict[Any, list[Any]]) -> dict[Any, Any]:

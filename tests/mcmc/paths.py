@@ -53,7 +53,6 @@ PRIMITIVES = {
     "log": np.log,
     "root": np.sqrt,
     "by_reference": lambda whole: whole,
-    "aligned": np.zeros,
     "warm_up": lambda tape: None,
     "allow_interrupt": lambda: None,
 }

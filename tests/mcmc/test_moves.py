@@ -112,10 +112,10 @@ def chain_and_law(name):
 
 def matrix_of(move, chain, law, plan=PLAN, **pool_options):
     pool = chain.pool(None, NO_ITEMS, plan)._replace(**pool_options)
-    allocate, restart = interpreted(factors.allocate), interpreted(run.restart)
+    restart = interpreted(run.restart)
 
     def apply(tape, members):
-        state = allocate(pool)
+        state = factors.allocate(pool)
         restart(pool, state, chain.positions(pool, members))
         move(tape, pool, state)
         return pool.items[state.members[: state.counts[factors.SIZE]]]
@@ -161,14 +161,10 @@ def test_the_move_of_a_family_is_reversible(name):
 def test_the_chances_that_a_move_tallies_are_unbiased(name):
     chain, law = chain_and_law(name)
     pool = chain.pool(None, NO_ITEMS, replace(PLAN, smoothing=np.ones(4)))
-    allocate, restart, move = (
-        interpreted(factors.allocate),
-        interpreted(run.restart),
-        resample_any_slot(),
-    )
+    restart, move = interpreted(run.restart), resample_any_slot()
 
     def tallied(tape, members):
-        restart(pool, state := allocate(pool), chain.positions(pool, members))
+        restart(pool, state := factors.allocate(pool), chain.positions(pool, members))
         move(tape, pool, state)
         return tuple(state.tally[factors.CHANCES, : len(pool.items)])
 

@@ -12,7 +12,7 @@ import pymc_dpp as dpp
 from pymc_dpp.finite.mcmc import marginals
 from pymc_dpp.finite.mcmc.heredity import Requirements
 from pymc_dpp.kernels import LowRank
-from pymc_dpp.steps.subsets.assemble import prior_inclusion
+from pymc_dpp.steps.subsets.split import prior_inclusion
 from tests.cases import FULL
 from tests.oracles import (
     all_indicators,

@@ -1,6 +1,7 @@
 """What is not stored for very many predictors, shown on few, must make no difference."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 import xarray as xr
 
 import pymc_dpp as dpp
+from pymc_dpp._compiled.arrays import Subsets
+from pymc_dpp.finite.mcmc.evidence import Evidence, Form
+from pymc_dpp.linalg.minors import OnDemand, UnitMatrix
 from pymc_dpp.selection.design import Design
 from tests.oracles import sample
 
@@ -70,3 +74,34 @@ def test_directions_that_are_not_stored_are_the_same(monkeypatch):
         lambda design: design.spans.loadings,
     ):
         np.testing.assert_allclose(read(unstored), read(stored), atol=1e-8)
+
+
+@pytest.mark.parametrize("convert", [np.array, pd.DataFrame.copy])
+def test_a_large_table_is_borrowed_and_an_edit_is_refused(convert, monkeypatch):
+    def model_of(table):
+        with pm.Model() as model:
+            dpp.LinearRegression("y", table, dpp.LEnsemble("s", np.eye(30) / 20), observed=Y)
+        return model
+
+    copied = sample(20, tune=20, model=model_of(table := convert(X))).posterior
+    monkeypatch.setattr("pymc_dpp.distributions.selection.data._MOST_COPIED", 0)
+    model = model_of(table)
+    xr.testing.assert_allclose(sample(20, tune=20, model=model).posterior.dataset, copied.dataset)
+    getattr(table, "iloc", table)[3, 4] = 7.0
+    with pytest.raises(ValueError, match="`X` has changed"):
+        sample(20, tune=20, model=model)
+
+
+def test_regressions_on_more_columns_than_one_block_holds(monkeypatch):
+    gram = UnitMatrix(np.corrcoef(X.T), False)
+    stored = Evidence(gram, Form(linear=1.0), 30, response=RNG.normal(size=30))
+    unstored = replace(stored, gram=OnDemand(gram.cross, 30))
+    monkeypatch.setattr("pymc_dpp.finite.mcmc.evidence._LARGEST_BLOCK", 3)
+    subsets = Subsets.from_list([np.array(one, int) for one in ([4, 1], [], [9, 2, 4])])
+    for evidence in stored, unstored:
+        normals = np.arange(5.0)
+        explained, solutions = evidence.regress(subsets, normals)
+        block, response = gram.block(subsets.items[2:]), stored.response[subsets.items[2:]]
+        np.testing.assert_allclose(block @ solutions[2:], response)
+        np.testing.assert_allclose(explained[1:], [0, solutions[2:] @ response])
+        np.testing.assert_allclose(np.linalg.cholesky(block).T @ normals[2:], [2, 3, 4])

@@ -24,6 +24,7 @@ from tests.oracles import (
     sample,
     tilt,
 )
+from tests.steps.parallel import assert_same_in_parallel
 
 
 def table(n_rows=25, seed=0):
@@ -155,7 +156,7 @@ def test_a_random_g_under_nuts():
     with pm.Model():
         g = pt.exp(pm.Normal("log_g", 2, 1))
         dpp.LinearRegression("y", X, dpp.LEnsemble("s", R), g=g, observed=Y)
-        posterior = sample(3000).posterior
+        posterior = sample(3000, add_delete_swap={"moves": 30}).posterior
     nodes, weights = np.polynomial.hermite_e.hermegauss(25)
     evidence = np.exp([g_prior_log_evidence(X, Y, np.exp(2 + node)) for node in nodes])
     joint = weights[:, None] * evidence * ensemble_law(R)
@@ -170,9 +171,10 @@ def test_two_responses_and_a_potential_on_one_subset():
         dpp.LinearRegression("y", X, subset, observed=Y)
         dpp.LinearRegression("z", X, subset, g=4, observed=other)
         pm.Potential("cost", -subset[0] * subset[3] * 2.0)
-        draws = sample(cores=2, mp_ctx="spawn").posterior["s"]
+        posterior = sample().posterior
+        assert_same_in_parallel(posterior, mp_ctx="spawn")
     extra = g_prior_log_evidence(X, other, 4) - 2 * ROWS[:, 0] * ROWS[:, 3]
-    assert_chain_matches(draws, tilt(LAW, extra))
+    assert_chain_matches(posterior["s"], tilt(LAW, extra))
 
 
 def test_terms_on_the_coefficients_and_sigma():
@@ -333,6 +335,6 @@ def test_a_second_regression_on_the_first_ones_intercept():
     with pm.Model() as model:
         dpp.LinearRegression("y", X, dpp.LEnsemble("s", R), observed=Y)
         dpp.LinearRegression("z", X + model["y_intercept"], dpp.LEnsemble("t", R), observed=Y)
-        posterior = sample(1500).posterior
+        posterior = sample(1500, tune=50, add_delete_swap={"moves": 30}).posterior
     assert_chain_matches(posterior["s"], LAW)  # the second intercept is flat, and absorbs the first
     assert_chain_matches(posterior["t"], LAW)

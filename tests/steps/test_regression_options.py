@@ -14,9 +14,10 @@ from scipy import sparse, special, stats
 
 import pymc_dpp as dpp
 from pymc_dpp._compiled.stream import new_stream
+from pymc_dpp.distributions.selection.prior_on_g import mixing_of
 from pymc_dpp.kernels import correlation
 from pymc_dpp.selection import design
-from pymc_dpp.selection.priors_on_g import draw_g, mixing_of
+from pymc_dpp.selection.g_prior import draw_g
 from tests.oracles import (
     all_indicators,
     assert_chain_matches,
@@ -154,7 +155,7 @@ def test_the_laws_of_g(law):
         (9, 1, 0.5),
     ]:
         coded, grid = np.array(mixing_of(law, n, n - 1), dtype=float), np.exp(LOG_G)
-        draws = np.log([draw_g(stream, coded, k, float(left)) for _ in range(2000)])
+        draws = np.log(draw_g(stream, coded, np.full(2000, k), np.full(2000, float(left))))
         joint = (n - 1 - k) / 2 * np.log1p(grid) - (n - 1) / 2 * np.log1p(grid * left)
         shares = special.softmax(joint + PRIORS[law](n).logpdf(grid) + LOG_G).cumsum()
         assert stats.kstest(np.interp(draws, LOG_G + 0.025, shares), "uniform").pvalue > 1e-4

@@ -17,6 +17,7 @@ from tests.oracles import (
     sample,
     tilt,
 )
+from tests.steps.parallel import assert_same_in_parallel
 
 RNG = np.random.default_rng(3)
 X = RNG.normal(size=(24, 3)) @ np.array([[1, 0.7, 0], [0, 0.7, 0.3], [0, 0, 1]])
@@ -25,7 +26,7 @@ R = np.corrcoef(X.T)
 ETA = 0.7 * X[:, 0] - 0.3 * X[:, 2]
 NOISY = ETA + RNG.standard_t(3, 24)
 BINARY, COUNTS = RNG.random(24) < special.expit(1.5 * ETA), RNG.poisson(np.exp(ETA))
-GRID = np.linspace(-4.5, 4.5, 101)
+GRID = np.linspace(-4.5, 4.5, 61)
 
 # The likelihood in PyMC, and again in SciPy.
 LIKELIHOODS = {
@@ -75,13 +76,10 @@ def by_quadrature(log_likelihood, largest=3):
 
 
 def normal_evidence(y, noise, width=1.0, X=X, extra=0.0):
-    covariances = [(X * row * width**2) @ X.T + extra for row in all_indicators(X.shape[1])]
-    return np.array(
-        [
-            stats.multivariate_normal.logpdf(y, cov=c + noise**2 * np.eye(len(y)))
-            for c in covariances
-        ]
-    )
+    tables = X * all_indicators(X.shape[1])[:, None] * width
+    lower = np.linalg.cholesky(tables @ tables.mT + extra + noise**2 * np.eye(len(y)))
+    whitened = np.linalg.solve(lower, y)
+    return (stats.norm.logpdf(whitened) - np.log(lower.diagonal(0, 1, 2))).sum(axis=1)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
@@ -103,7 +101,8 @@ def test_normal_with_random_noise_width_and_intercept():
         width, noise = pm.LogNormal("width", 0, 0.5), pm.LogNormal("noise", 0, 0.5)
         beta = dpp.SpikeAndSlab("beta", dpp.LEnsemble("s", R), width)
         pm.Normal("y", pm.Normal("intercept") + X @ beta, noise, observed=NOISY)
-        result = sample(3000, cores=2, mp_ctx="spawn")
+        result = sample(3000)
+        assert_same_in_parallel(result.posterior, mp_ctx="spawn")
     grid = np.linspace(-2, 2, 33)
     joint = np.array(
         [[normal_evidence(NOISY, np.exp(a), np.exp(b), extra=1.0) for b in grid] for a in grid]

@@ -13,9 +13,10 @@ from scipy import sparse, special, stats
 import pymc_dpp as dpp
 from benchmarks.common import diabetes64
 from benchmarks.slab_terms import CASES, least_ess, model_of
+from pymc_dpp._compiled.arrays import Subsets
 from pymc_dpp.ops.native.logistic import _exp_or_log, _log_gamma
 from pymc_dpp.selection.separation import level_sides
-from pymc_dpp.selection.stand_in import StandIn
+from pymc_dpp.selection.stand_in import Smoothing, StandIn
 from pymc_dpp.steps.dependants.companions import companions_of
 from tests.oracles import all_indicators, assert_chain_matches, assert_mean_matches, sample
 from tests.regressions import PRIORS
@@ -213,6 +214,46 @@ def test_every_chain_takes_in_a_factor_of_30_uneven_levels():
     for draws in (posterior[name].values.astype(float) for name in "sb"):
         assert least_ess(draws, (draws != 0).mean(axis=(0, 1))) > 80
     assert az.ess(posterior["g"].values) > 80
+
+
+def test_a_short_tuning_finds_the_width_that_such_a_factor_needs():
+    """At the width that suits the other terms, its mode lies 5 nats below theirs."""
+    model = model_of(*CASES["logistic, 30 uneven levels"], seed=1)
+    with model:
+        step, start = dpp.AddDeleteSwap(), model.initial_point(0)
+    [block] = step._blocks
+    start |= {"s": np.zeros(20, int), "g_log__": np.array(6.5)}
+    block._correction.recentre(start, on_window=False)
+    scores = []
+    for members in np.array([0]), np.array([0, 19]):
+        point = start | {"s": np.isin(range(20), members) * 1}
+        best, missed = block._correction.optimum(np.random.default_rng(0), point, members)
+        scores.append(missed + block._split.target(best).logp(Subsets.single(members))[0])
+    assert scores[1] > scores[0] + 5
+    assert best["g_log__"] < 5.5
+
+
+def test_a_stand_in_is_smoothed_only_where_it_is_no_parabola():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(400, 6))
+    beta = np.array([3.0, 3, 0, 0, 0, 0])
+    signs, draws = np.sign(table @ beta), beta + 0.5 * rng.normal(size=(32, 6))
+
+    def normal(at):
+        return -np.square(table @ (at - beta)).sum() / 2, np.outer(
+            [1, 0], table @ (beta - at) @ table
+        )
+
+    def logistic(at):
+        fits = signs * (table @ at)
+        return special.log_expit(fits).sum(), np.outer([1, 0], signs * special.expit(-fits) @ table)
+
+    assert Smoothing.of(normal, draws, np.empty((0, 0)), 0.7).shrinkage == pytest.approx(1.0)
+    smoothed = Smoothing.of(logistic, draws, np.empty((0, 0)), 1.0)(logistic)
+    centre = draws.mean(axis=0)
+    mean = np.mean([logistic(centre + 1.4 * (draw - centre))[1][0] for draw in draws], axis=0)
+    errors = [np.linalg.norm(terms(centre)[1][0] - mean) for terms in (smoothed, logistic)]
+    assert errors[0] < errors[1] / 2
 
 
 def test_groups_in_forward_draws_and_their_checks():

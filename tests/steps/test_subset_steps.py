@@ -1,6 +1,7 @@
 """Chains against enumeration, alone and inside larger models."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import pymc as pm
@@ -19,6 +20,7 @@ from pymc_dpp.finite.mcmc.evidence import Evidence, Form
 from pymc_dpp.kernels import LowRank
 from pymc_dpp.linalg.minors import UnitMatrix
 from pymc_dpp.steps.dependants.base import Dependant
+from pymc_dpp.steps.subsets.split import has_fixed_size
 from tests.cases import CASES, FULL, GRAM
 from tests.oracles import (
     all_indicators,
@@ -31,9 +33,16 @@ from tests.oracles import (
     sample,
     tilt,
 )
+from tests.steps.parallel import assert_same_in_parallel
 
 ROWS = all_indicators(6)
 WEIGHTS = np.array([1.0, -1.5, 0.5, 2.0, -0.5, 1.0])
+
+
+def moving(*subsets, moves=50):
+    """Steps with enough moves for six items. Tuning would make more, since they are cheap."""
+    kinds = (dpp.BasisExchange if has_fixed_size(one) else dpp.AddDeleteSwap for one in subsets)
+    return [kind([one], moves=moves) for kind, one in zip(kinds, subsets, strict=True)]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -78,7 +87,7 @@ def test_observed_child(name):
     with pm.Model():
         subset = distribution("s", **arguments)
         pm.Normal("y", subset @ WEIGHTS[:n_items], 0.7, observed=[1.2, 2.0])
-        draws = sample(8000).posterior["s"]
+        draws = sample(8000, tune=50, step=moving(subset)).posterior["s"]
     log_likelihood = stats.norm.logpdf([[1.2], [2.0]], rows @ WEIGHTS[:n_items], 0.7).sum(axis=0)
     assert_chain_matches(draws, tilt(law, log_likelihood))
 
@@ -105,7 +114,7 @@ def test_latent_child():
         subset = dpp.KDPP("s", FULL, 2)
         latent = pm.Normal("z", subset @ WEIGHTS, 1.0)
         pm.Normal("y", latent, 1.0, observed=2.5)
-        draws = sample().posterior["s"]
+        draws = sample(step=moving(subset)).posterior["s"]
     evidence = stats.norm.logpdf(2.5, ROWS @ WEIGHTS, np.sqrt(2))
     assert_chain_matches(draws, tilt(ensemble_law(FULL, k=2), evidence))
 
@@ -134,33 +143,29 @@ def test_a_likelihood_that_cancels_a_strong_prior():
         assert_chain_matches(sample().posterior["s"], CASES["L"].law)
 
 
-def hierarchical_model():
+@cache
+def hierarchical_fit():
     with pm.Model() as model:
         rho = pm.Categorical("rho", [1, 1, 1] / np.float64(3))
         shift = pm.Bernoulli("shift", 0.5)
         subset = dpp.LEnsemble("s", GRAM + pt.as_tensor([0.1, 1, 4])[rho] * np.eye(6))
         pm.Normal("y", subset @ WEIGHTS + shift, 0.7, observed=2.8)
-    joint = np.array(
-        [
-            [
-                ensemble_law(GRAM + nugget * np.eye(6))
-                * stats.norm.pdf(2.8, ROWS @ WEIGHTS + z, 0.7)
-                for z in (0, 1)
-            ]
-            for nugget in (0.1, 1, 4)
-        ]
-    )
-    return model, joint / joint.sum()
+        return model, sample().posterior
 
 
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_hyperparameters_in_sequence_and_in_parallel(context):
-    model, joint = hierarchical_model()
-    options = {"cores": 2, "mp_ctx": context} if context else {}
-    posterior = sample(model=model, **options).posterior
+def test_hyperparameters_in_sequence():
+    priors = np.array([ensemble_law(GRAM + nugget * np.eye(6)) for nugget in (0.1, 1, 4)])
+    joint = priors[:, None] * stats.norm.pdf(2.8, ROWS @ WEIGHTS + [[0], [1]], 0.7)
+    joint, posterior = joint / joint.sum(), hierarchical_fit()[1]
     assert_chain_matches(posterior["s"], joint.sum(axis=(0, 1)))
     assert_mean_matches(posterior["rho"] == 0, joint[0].sum())
     assert_mean_matches(posterior["shift"], joint[:, 1].sum())
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_hyperparameters_in_parallel(context):
+    model, posterior = hierarchical_fit()
+    assert_same_in_parallel(posterior, model=model, mp_ctx=context)
 
 
 def test_a_continuous_scale():
@@ -168,7 +173,7 @@ def test_a_continuous_scale():
         log_scale = pm.Normal("log_scale")
         subset = dpp.LEnsemble("s", FULL, scale=pt.exp(log_scale))
         pm.Poisson("y", 0.5 + subset.sum(), observed=[5, 6])
-        posterior = sample(2500).posterior
+        posterior = sample(2500, step=moving(subset)).posterior
     nodes, weights = np.polynomial.hermite_e.hermegauss(20)
     likelihood = stats.poisson.pmf([[5], [6]], 0.5 + ROWS.sum(axis=1)).prod(axis=0)
     joint = np.array([ensemble_law(FULL, scale=np.exp(x)) for x in nodes]) * likelihood
@@ -182,7 +187,7 @@ def test_several_subsets_that_interact():
         first, second = dpp.LEnsemble("a", FULL), dpp.KDPP("b", FULL, 2)
         third = dpp.LEnsemble("c", np.eye(6), quality=0.5 + second)
         pm.Potential("apart", -1.5 * (first @ second) + third[0])
-        posterior = sample(2500).posterior
+        posterior = sample(2500, step=moving(first, second, third)).posterior
     third_weight = [ensemble_law(np.eye(6), quality=0.5 + row) @ np.exp(ROWS[:, 0]) for row in ROWS]
     joint = np.outer(CASES["L"].law, ensemble_law(FULL, k=2) * third_weight)
     joint *= np.exp(-1.5 * ROWS @ ROWS.T)
@@ -194,7 +199,7 @@ def test_a_batch_of_subsets():
     with pm.Model():
         subsets = dpp.KDPP("s", FULL, [2, 3])
         pm.Potential("disjoint", pt.switch(subsets[0] @ subsets[1] > 0, -np.inf, 0.0))
-        draws = sample().posterior["s"].values
+        draws = sample(step=moving(subsets)).posterior["s"].values
     joint = np.outer(ensemble_law(FULL, k=2), ensemble_law(FULL, k=3)) * (ROWS @ ROWS.T == 0)
     assert_chain_matches(draws[:, :, 0], joint.sum(axis=1) / joint.sum())
     assert_chain_matches(draws[:, :, 1], joint.sum(axis=0) / joint.sum())
@@ -208,8 +213,9 @@ def test_many_items_are_visited_in_random_pools(options):
     boost[:12] = np.linspace(2, 6, 12)
     distribution = dpp.KDPP if "k" in options else dpp.LEnsemble
     with pm.Model():
-        pm.Potential("boost", distribution("s", kernel, include=[20], **options) @ boost)
-        draws = sample(2000, tune=100).posterior["s"].values
+        subset = distribution("s", kernel, include=[20], **options)
+        pm.Potential("boost", subset @ boost)
+        draws = sample(2000, tune=100, step=moving(subset, moves=400)).posterior["s"].values
     exact = distribution.frozen(kernel, include=[20], quality=np.exp(boost / 2), **options)
     expected = exact.inclusion_probabilities()
     assert draws[..., 20].all()
@@ -338,7 +344,7 @@ def test_a_random_size():
     with pm.Model():
         k = pm.Categorical("k", prior)
         pm.Normal("y", dpp.KDPP("s", FULL, k) @ WEIGHTS + k, 1.0, observed=2.0)
-        posterior = sample().posterior
+        posterior = sample(add_delete_swap={"moves": 50}).posterior
     law = sum(chance * ensemble_law(FULL, k=size) for size, chance in enumerate(prior))
     law = tilt(law, stats.norm.logpdf(2.0, ROWS @ WEIGHTS + ROWS.sum(axis=1)))
     assert_chain_matches(posterior["s"], law)

@@ -18,6 +18,7 @@ from tests.oracles import (
     sample,
     tilt,
 )
+from tests.steps.parallel import assert_same_in_parallel
 
 ROWS = all_indicators(10)
 VALUES = np.array([1.0, -1.5, 0.5, 2.0, -0.5, 1.0, 0.0, 0.3, -1.0, 0.2])
@@ -55,7 +56,8 @@ def test_weights_that_another_step_moves(kind, step):
         switch = pm.Bernoulli("switch", 0.4)
         subset = prior(kind, pt.switch(switch, 1 / WEIGHTS, WEIGHTS))
         pm.Normal("y", subset @ VALUES, 0.7, observed=1.2)
-        posterior = sample(2500, step=step([subset]), cores=2).posterior
+        posterior = sample(2500, step=step([subset])).posterior
+        assert_same_in_parallel(posterior, step=step([subset]))
     joint = np.array([0.6 * exact(kind, WEIGHTS), 0.4 * exact(kind, 1 / WEIGHTS)])
     joint *= np.exp(LOG_LIKELIHOOD)
     joint /= joint.sum()

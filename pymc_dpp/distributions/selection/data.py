@@ -1,18 +1,43 @@
-"""What `pm.Data` loses of a table in silence: its labels, and integers beyond 32 bits."""
+"""What a model could lose of a table in silence.
 
+`pm.Data` drops its labels and wraps integers beyond 32 bits, and a borrowed array can be edited.
+"""
+
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_dpp._checks.inputs import agreed_labels, is_symbolic, labels_of
+from pymc_dpp._checks.inputs import agreed_labels, is_symbolic, item_labels, labels_of
 from pymc_dpp.distributions.selection.dependants import dependants_in, is_subset, subset_labels
 
 _INT32 = np.iinfo(np.int32)
+_MOST_COPIED = 2**24
+
+
+def borrowed(table: Any, name: str) -> Any:
+    """A constant on the memory of a large table of doubles. None for any other."""
+    is_frame = isinstance(table, pd.DataFrame)
+    if not (is_frame or type(table) is np.ndarray) or table.ndim != 2 or table.size <= _MOST_COPIED:
+        return None
+    if set(table.dtypes if is_frame else [table.dtype]) != {np.dtype(float)}:
+        return None
+    if not (array := np.asarray(table)).flags.forc:
+        return None
+    item_labels(table, 1, name)
+    constant = pt.constant(array)
+    constant.tag.borrowed = name, _checksum(array)
+    return constant
+
+
+def _checksum(array: Any) -> int:
+    return zlib.crc32(array.ravel("K"))
 
 
 def remember(variable: Any, value: Any) -> None:
@@ -59,6 +84,12 @@ def require_whole_data(graphs: Iterable[Any], allow_minibatch: bool = False) -> 
     for variable in ancestors(graphs):
         if getattr(variable.tag, "overflowed", False):
             raise _overflow(variable.name)
+        name, checksum = getattr(variable.tag, "borrowed", (None, None))
+        if name and checksum != _checksum(variable.data):
+            raise ValueError(
+                f"`{name}` has changed since the model took it, and so large a table is not "
+                f"copied. Build the model again, or give it `{name}.copy()`."
+            )
         if not allow_minibatch and variable.owner and isinstance(variable.owner.op, MinibatchOp):
             raise ValueError(
                 "Selection weighs each subset on all the rows, so its data cannot be a "

@@ -50,17 +50,20 @@ def hangs_on(variable: Any) -> Any:
     return variable.owner.op.dist_params(variable.owner)[0]
 
 
+def arguments_of(subset: Any) -> dict[str, Any]:
+    """Those that are left to the graph, by name."""
+    op = subset.owner.op
+    return dict(zip(op.builder.variables, op.dist_params(subset.owner), strict=True))
+
+
 def present_members(subset: Any, model: Any) -> Ints:
     """The items that are certain to be in: all of a fixed or observed subset, or `include`."""
     if subset not in model.root.free_RVs:
         return np.flatnonzero(evaluate(model.root.rvs_to_values.get(subset, subset)))
-    op = subset.owner.op
-    include = dict(zip(op.builder.variables, op.dist_params(subset.owner), strict=True)).get(
-        "include"
-    )
+    include = arguments_of(subset).get("include")
     if include is not None and is_fixed(include):
         return as_items(evaluate(include), "include", present_shape(subset)[0] or 0)
-    return np.asarray(op.builder.constants.get("include", NO_ITEMS))
+    return np.asarray(subset.owner.op.builder.constants.get("include", NO_ITEMS))
 
 
 def as_subset(subset: Any, model: Any) -> Any:
@@ -71,7 +74,10 @@ def as_subset(subset: Any, model: Any) -> Any:
         raise ValueError(f"`subset` must be one vector, but it has {subset.ndim} dimensions.")
     if is_fixed(subset):
         if not np.isin(evaluate(subset), (0, 1)).all():
-            raise ValueError("`subset` must hold 0s and 1s. `to_indicators` makes them from items.")
+            raise ValueError(
+                "`subset` must hold 0s and 1s. From a list of items, make them with "
+                "`to_indicators([items], n_items)[0]`."
+            )
         return subset
     if subset in model.root.observed_RVs or (is_subset(subset) and subset in model.root.free_RVs):
         return subset
@@ -91,6 +97,20 @@ def as_subset(subset: Any, model: Any) -> Any:
         "probabilities p, build the model on a diagonal LEnsemble: "
         "`LEnsemble(name, np.diag(p / (1 - p)))`."
     )
+
+
+def require_free_subset(subset: Any, model: Any) -> None:
+    if not (hasattr(subset, "owner") and is_subset(subset) and subset in model.root.free_RVs):
+        raise TypeError("`subset` must be an unobserved determinantal variable of this model.")
+    as_subset(subset, model)
+
+
+def coords_for(dims: Any, model: Any, count: int | None, things: str) -> pd.Index:
+    if len(dims) != 1 or dims[0] not in model.dim_lengths:
+        raise ValueError(f"`dims` must name one dimension of the model, the {things}, not {dims}.")
+    if count not in (None, len(coords := coords_of(dims[0], model))):
+        raise ValueError(f"`dims` has {len(coords)} entries for {count} {things}.")
+    return coords
 
 
 def item_dims(subset: Any, model: Any) -> tuple[str, ...] | None:
@@ -133,7 +153,9 @@ def groups_on(
 
 def require_new(model: Any, names: list[str]) -> None:
     for taken in filter(model.root.named_vars.__contains__, map(model.name_for, names)):
-        raise ValueError(f"`name` would add {taken!r}, which the model already has.")
+        raise ValueError(
+            f"`name` would add {taken!r}, which the model already has. Choose another."
+        )
 
 
 def require_fitting(model: Any, dim: str, length: int | None, labels: pd.Index | None) -> None:

@@ -13,7 +13,7 @@ from pytensor.compile.builders import OpFromGraph
 from pymc_dpp._checks.inputs import describe
 from pymc_dpp._checks.labels import as_items, find_labels
 from pymc_dpp._compiled.arrays import Ints
-from pymc_dpp.distributions.selection.dependants import is_subset, subset_labels
+from pymc_dpp.distributions.selection.dependants import require_free_subset, subset_labels
 from pymc_dpp.finite.mcmc.heredity import Requirements
 from pymc_dpp.ops.graphs import is_fixed, present_shape
 
@@ -58,10 +58,7 @@ def Heredity(name: str, subset: Any, requires: Mapping[Any, Any]) -> Any:
     spaces constrained by heredity conditions. arXiv:1312.6611. This is their strong heredity.
     """
     model = modelcontext(None)
-    if not (hasattr(subset, "owner") and is_subset(subset) and subset in model.root.free_RVs):
-        raise TypeError("`subset` must be an unobserved determinantal variable of this model.")
-    if subset.ndim != 1:
-        raise ValueError(f"`subset` must be one vector, but it has {subset.ndim} dimensions.")
+    require_free_subset(subset, model)
     _require_fixed_arguments(subset)
     if not isinstance(requires, Mapping):
         raise TypeError("`requires` must be a dict, from an item to the items that it needs.")

@@ -8,7 +8,12 @@ from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
 from pymc.model import modelcontext
 
-from pymc_dpp.distributions.selection.dependants import DependantRV, is_subset, item_dims, register
+from pymc_dpp.distributions.selection.dependants import (
+    DependantRV,
+    item_dims,
+    register,
+    require_free_subset,
+)
 
 INCLUSION = "_inclusion"
 """Ends the variable's name, after that of its subset."""
@@ -61,10 +66,7 @@ def track_inclusion(subset: Any) -> Any:
     'selected_inclusion'
     """
     model = modelcontext(None).root
-    if not (hasattr(subset, "owner") and is_subset(subset) and subset in model.free_RVs):
-        raise TypeError("`subset` must be an unobserved determinantal variable of this model.")
-    if subset.ndim != 1:
-        raise ValueError(f"`subset` must be one vector, but it has {subset.ndim} dimensions.")
+    require_free_subset(subset, model)
     if (name := subset.name + INCLUSION) in model.named_vars:
         raise ValueError(f"The model already has {name!r}.")
     name = name.removeprefix(model.name_for(""))

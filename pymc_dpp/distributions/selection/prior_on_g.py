@@ -11,9 +11,18 @@ from pymc.logprob.abstract import _logprob
 from pymc.model import modelcontext
 
 from pymc_dpp._checks.inputs import as_positive, is_symbolic
+from pymc_dpp.finite.mcmc.mixing import Mixing
 from pymc_dpp.ops.graphs import is_fixed
 from pymc_dpp.ops.random import HostRV
-from pymc_dpp.selection.priors_on_g import LAWS, draw_prior, log_density
+
+LAWS = ("hyper-g", "hyper-g/n", "zellner-siow")
+
+
+def mixing_of(law: str, n: Any, freedom: float = 0.0) -> Mixing:
+    """`n` may be a tensor."""
+    if law == "zellner-siow":
+        return Mixing(freedom, shape=-1.5, inverse=n / 2)
+    return Mixing(freedom, tail=1.5, scale=n if law == "hyper-g/n" else 1.0)
 
 
 class PriorOnGRV(HostRV):
@@ -27,7 +36,11 @@ class PriorOnGRV(HostRV):
         super().__init__(name="PriorOnG", signature="()->()", dtype="float64", inplace=inplace)
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...] | None, *values: Any) -> Any:
-        return draw_prior(rng, self.law, values[0], values[0].shape if size is None else size)
+        _, shape, tail, scale, inverse = mixing_of(self.law, *values)
+        size = values[0].shape if size is None else size
+        if tail:
+            return scale * rng.pareto(tail - 1, size)
+        return inverse / rng.gamma(-shape - 1, 1, size)
 
 
 def PriorOnG(name: str, law: str, n: Any) -> Any:
@@ -85,8 +98,13 @@ def _start(op: PriorOnGRV, rv: Any, rng: Any, size: Any, n: Any) -> Any:
 
 
 @_logprob.register(PriorOnGRV)
-def _logp(op: PriorOnGRV, values: Any, rng: Any, size: Any, n: Any, **_: Any) -> Any:
-    return pt.switch(values[0] > 0, log_density(op.law, n, values[0], pt), -np.inf)
+def _logp(op: PriorOnGRV, values: Any, rng: Any, size: Any, n: Any, **kwargs: Any) -> Any:
+    [g], (_, shape, tail, scale, inverse) = values, mixing_of(op.law, n)
+    if tail:
+        logp = pt.log((tail - 1) / scale) - tail * pt.log1p(g / scale)
+    else:
+        logp = pt.log(inverse / np.pi) / 2 + shape * pt.log(g) - inverse / g
+    return pt.switch(g > 0, logp, -np.inf)
 
 
 @_default_transform.register(PriorOnGRV)

@@ -15,10 +15,11 @@ from pytensor.tensor.type import DenseTensorType
 
 from pymc_dpp._checks.inputs import agreed_labels, as_floats, describe, is_symbolic
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints
-from pymc_dpp.distributions.selection.data import axis_labels, require_whole_data
+from pymc_dpp.distributions.selection.data import axis_labels, borrowed, require_whole_data
 from pymc_dpp.distributions.selection.dependants import (
     ITEMS,
     as_subset,
+    coords_for,
     groups_on,
     is_subset,
     item_dims,
@@ -87,7 +88,8 @@ def LinearRegression(
     ----------
     name : str
     X : array, DataFrame, sparse matrix or tensor of shape (n, P)
-        A table's column names stay in the trace, where `predict` finds them.
+        A table's column names stay in the trace, where `predict` finds them. One of more than
+        2²⁴ doubles is not copied, so do not edit it while the model is in use.
     subset : a determinantal variable over the columns or groups, or fixed indicators
     observed : array, Series or `pm.Data` of shape (n,)
     g : float, tensor, or one of "hyper-g", "hyper-g/n" and "zellner-siow", default n
@@ -145,11 +147,7 @@ def LinearRegression(
                 raise ValueError(f"`{key}` has {count} rows, but `observed` has {len(y)}.")
             rows[f"`{key}`"] = axis_labels(value, 0)
     if dims is not None:
-        if len(dims) != 1 or dims[0] not in model.dim_lengths:
-            raise ValueError(f"`dims` must name one dimension of the model, the rows, not {dims}.")
-        rows["`dims`"] = coords = coords_of(dims[0], model)
-        if len(coords) != len(y):
-            raise ValueError(f"`dims` has {len(coords)} entries for {len(y)} rows.")
+        rows["`dims`"] = coords_for(dims, model, len(y), "rows")
     agreed_labels(rows)
     columns, items, labels = _columns(model, X), NO_ITEMS, None
     if groups is not None:
@@ -160,9 +158,8 @@ def LinearRegression(
     if fixed is not None and (offset is None or is_fixed(shift)):
         fixed.response(residual)
     n = design.shape[0] if design.type.shape[0] is None else pt.constant(len(y), dtype="float64")
-    g = checked_g(g, n)
+    g = checked_g(g, n, subset)
     require_independent(subset, X=design, covariates=Z, weights=w, offset=shift)
-    require_independent(subset, **{} if isinstance(g, str) else {"g": g})
     n_covariates = present_shape(Z)[1]
     parts = {COVARIATES: n_covariates != 0, G: isinstance(g, str), HAS_OFFSET: offset is not None}
     parts |= {COEFFICIENTS + ITEMS: groups is not None}
@@ -195,9 +192,8 @@ def LinearRegression(
     # The step finds the offset among the terms of this one sum.
     mu = pt.add(*summands, *[shift] * (offset is not None))
     spread = sigma if weights is None else sigma / pt.sqrt(w)
-    return add(
-        ResponseRV(), "", mu, spread, observed=observed if is_symbolic(observed) else y, dims=dims
-    )
+    observed = observed if is_symbolic(observed) else y
+    return add(ResponseRV(), "", mu, spread, observed=observed, dims=dims)
 
 
 def add_part(model: Any, name: str, op: Any, ending: str, *parameters: Any, **options: Any) -> Any:
@@ -209,9 +205,8 @@ def coefficient_dims(
     model: Any, name: str, subset: Any, labels: pd.Index | None
 ) -> tuple[str, ...] | None:
     """The subset's, or else as PyMC would name them."""
-    return item_dims(subset, model) or labelled(
-        model, f"{model.name_for(name + COEFFICIENTS)}_dim_0", labels
-    )
+    own = f"{model.name_for(name + COEFFICIENTS)}_dim_0"
+    return item_dims(subset, model) or labelled(model, own, labels)
 
 
 def check_design(
@@ -256,7 +251,8 @@ def require_full_rank(design: Design, members: Ints, labels: pd.Index | None) ->
         return
     if (count := len(design.directions_of(members))) > design.freedom:
         raise ValueError(
-            f"`subset` always holds {count} columns, but the rows allow {design.freedom:g}."
+            f"`subset` always holds {count} columns, but the rows allow {design.freedom:g}. Take "
+            "some out of `include`, or out of the fixed `subset`."
         )
     count = bisect_left(range(len(members)), True, key=lambda n: are_dependent(members[: n + 1]))
     first = members[: count + 1]
@@ -281,6 +277,8 @@ def _table(X: Any) -> Any:
         if not isinstance(X, Constant):
             raise TypeError("A sparse `X` must be the SciPy matrix itself, and not `pm.Data`.")
         X = X.data
+    if (constant := borrowed(X, "X")) is not None:
+        return constant
     if not is_symbolic(X):
         table = as_table(X, "X")
         return pt.constant(table) if isinstance(table, np.ndarray) else SparseTable(table)()
@@ -316,7 +314,7 @@ def _response(observed: Any) -> Floats:
     return as_floats(evaluate(_vector(observed, "observed")), "observed")
 
 
-def checked_g(g: Any, n: Any) -> Any:
+def checked_g(g: Any, n: Any, subset: Any) -> Any:
     """A tensor, or the name of a law."""
     if isinstance(g, str):
         require_law(g, "g")
@@ -326,6 +324,7 @@ def checked_g(g: Any, n: Any) -> Any:
     g = g if is_symbolic(g) else pt.constant(as_floats(g, "g"))
     if g.ndim or (is_fixed(g) and not evaluate(g) > 0):
         raise ValueError("`g` must be a single positive number.")
+    require_independent(subset, g=g)
     return g.astype("float64")
 
 

@@ -23,6 +23,7 @@ from pymc_dpp.distributions.selection.dependants import (
     ITEMS,
     CoefficientsRV,
     as_subset,
+    coords_for,
     groups_on,
     item_dims,
     record_items,
@@ -31,7 +32,6 @@ from pymc_dpp.distributions.selection.dependants import (
     require_new,
     subset_labels,
 )
-from pymc_dpp.distributions.subsets.base import coords_of
 from pymc_dpp.ops.graphs import evaluate, is_fixed, present_shape
 
 
@@ -111,11 +111,7 @@ def SpikeAndSlab(
         labels, count, things = {"`groups`": axis_labels(groups, 0)}, len(items), "coefficients"
     labels["`sigma`"] = axis_labels(sigma, 0)
     if dims is not None:
-        if len(dims) != 1 or dims[0] not in model.dim_lengths:
-            raise ValueError(f"`dims` must name one dimension of the model, not {dims}.")
-        labels["`dims`"] = coords = distinct_labels(coords_of(dims[0], model), "`dims`")
-        if count not in (None, len(coords)):
-            raise ValueError(f"`dims` has {len(coords)} entries for {count} {things}.")
+        labels["`dims`"] = distinct_labels(coords_for(dims, model, count, things), "`dims`")
     agreed_labels(labels)
     sigma = pt.as_tensor(sigma if is_symbolic(sigma) else as_floats(sigma, "sigma"))
     if present_shape(sigma) not in ((), (None,), (count,)):

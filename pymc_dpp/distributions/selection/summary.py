@@ -14,7 +14,6 @@ from pymc_dpp.distributions.selection.dependants import (
     as_subset,
     is_subset,
     present_members,
-    require_independent,
     require_new,
     subset_labels,
 )
@@ -128,8 +127,7 @@ def SummaryRegression(name: str, R: Any, subset: Any, *, z: Any, n: Any, g: Any 
     design = op.design(matrix, count, tolerance)
     require_full_rank(design, present_members(subset, model), labels)
     data = [pt.constant(np.asarray(part)) for part in (matrix, count, tolerance)]
-    g = checked_g(g, data[1])
-    require_independent(subset, **{} if isinstance(g, str) else {"g": g})
+    g = checked_g(g, data[1], subset)
     require_new(model, [name + end for end in ("", SIGMA, COEFFICIENTS, *[G] * isinstance(g, str))])
 
     if is_subset(subset):

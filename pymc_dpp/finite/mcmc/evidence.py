@@ -8,7 +8,8 @@ import numpy as np
 from pymc_dpp._compiled.arrays import Floats, Ints, Subsets
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, routine
 from pymc_dpp.finite.mcmc.mixing import Mixing, look_up, place_of, tables_for
-from pymc_dpp.linalg.minors import Definite, UnitMatrix, cholesky, solve_lower, workspace
+from pymc_dpp.kernels.groups import expand
+from pymc_dpp.linalg.minors import Definite, UnitMatrix, cholesky, solve_lower, solve_upper
 
 
 class Form(NamedTuple):
@@ -27,7 +28,7 @@ class Form(NamedTuple):
 
 DETERMINANT, LINEAR, POWER, MIXED, FLOOR, TOLERANCE, TABLE, LAW = range(8)
 """Places in a coded form. Tempering multiplies the first four. A `Mixing` starts at `LAW`."""
-_LARGEST_BLOCK = 1024
+_LARGEST_BLOCK, _NO_NORMALS = 1024, np.empty(0)
 _UNMIXED = (0.0,) * (len(Mixing._fields) + 1)
 
 
@@ -56,23 +57,23 @@ class Evidence:
         if self.starts is not None and (np.diff(self.starts) == 1).all():
             object.__setattr__(self, "starts", None)  # the moves have a faster path for these
 
-    def widths(self, items: Ints) -> Ints:
-        return (
-            np.ones_like(items)
-            if self.starts is None
-            else self.starts[items + 1] - self.starts[items]
-        )
+    def spans(self, items: Ints) -> Subsets:
+        """The columns of each item."""
+        if self.starts is None:
+            return Subsets(items, np.arange(len(items) + 1))
+        return expand(self.starts, items)
 
     def columns_of(self, items: Ints) -> Ints:
-        return items if self.starts is None else self.columns(Subsets.single(items)).items
+        return items if self.starts is None else self.spans(items).items
 
     def columns(self, subsets: Subsets) -> Subsets:
         if self.starts is None:
             return subsets
-        widths = self.widths(subsets.items)
-        ends = np.append(0, widths.cumsum())
-        columns = np.arange(ends[-1]) + (self.starts[subsets.items] - ends[:-1]).repeat(widths)
+        columns, ends = self.spans(subsets.items)
         return Subsets(columns, ends[subsets.offsets])
+
+    def items_of(self, columns: Ints) -> Ints:
+        return columns if self.starts is None else self.starts.searchsorted(columns, "right") - 1
 
     def logp(self, subsets: Subsets) -> Floats:
         result = np.full(len(subsets.sizes), -np.inf)
@@ -81,7 +82,10 @@ class Evidence:
         regular = result > -np.inf
         subsets, result[regular] = subsets.take(regular), self.form.determinant * result[regular]
         if self.response is not None:
-            result[regular] += self._log_fits(self.columns(subsets))
+            (forms, tables), columns = coded_together([self]), self.columns(subsets)
+            fit = self.regress(columns)[0]
+            _turn_into_log_fits(forms[0], tables, columns.sizes, fit)
+            result[regular] += fit
         if np.ndim(self.log_weights):
             weights = np.asarray(self.log_weights)[subsets.items]
             result[regular] += np.bincount(subsets.owners, weights, len(subsets.sizes))
@@ -89,19 +93,27 @@ class Evidence:
             result[regular] += self.log_weights * subsets.sizes
         return result
 
-    def _log_fits(self, columns: Subsets) -> Floats:
+    def regress(self, columns: Subsets, normals: Floats = _NO_NORMALS) -> tuple[Floats, Floats]:
+        """q for each subset of columns, and G_S⁻¹ b end to end.
+
+        Any standard `normals`, one for each column, get the covariance G_S⁻¹ in place.
+        """
         assert self.response is not None
-        forms, tables = coded_together([self])
         if isinstance(self.gram, UnitMatrix):
-            values, factored, _ = self.gram.for_subsets(columns)
-            return _log_fits(values, factored, self.response, forms[0], tables, *columns)
-        used, positions = np.unique(columns.items, return_inverse=True)
-        if len(used) > _LARGEST_BLOCK and len(columns.sizes) > 1:
-            return np.concatenate(
-                [self._log_fits(Subsets.single(one)) for one in columns.to_list()]
-            )
-        block, response = self.gram.block(used), self.response[used]
-        return _log_fits(block, False, response, forms[0], tables, positions, columns.offsets)
+            (values, factored, _), response = self.gram.for_subsets(columns), self.response
+        else:
+            used, positions = np.unique(columns.items, return_inverse=True)
+            if len(used) > _LARGEST_BLOCK and len(columns.sizes) > 1:
+                singles = map(Subsets.single, columns.to_list())
+                fits = map(self.regress, singles, np.split(normals, columns.offsets[1:-1]))
+                explained, solutions = map(np.concatenate, zip(*fits, strict=True))
+                return explained, solutions
+            values, factored, response = self.gram.block(used), False, self.response[used]
+            columns = Subsets(positions, columns.offsets)
+        explained, solutions = np.empty(len(columns.offsets) - 1), np.empty(len(columns.items))
+        lower = np.empty((columns.sizes.max(initial=0),) * 2)
+        _regress(values, factored, response, *columns, lower, explained, solutions, normals)
+        return explained, solutions
 
 
 def coded_together(pieces: list[Evidence], exponent: float = 1.0) -> tuple[Floats, Floats]:
@@ -109,11 +121,8 @@ def coded_together(pieces: list[Evidence], exponent: float = 1.0) -> tuple[Float
     laws = tuple(dict.fromkeys(piece.mixing for piece in pieces if piece.mixing))
     forms = np.empty((len(pieces), LAW + len(_UNMIXED)))
     for row, piece in enumerate(pieces):
-        law, table = (
-            (_UNMIXED, 0)
-            if piece.mixing is None
-            else (piece.mixing.coded, laws.index(piece.mixing))
-        )
+        law = _UNMIXED if piece.mixing is None else piece.mixing.coded
+        table = 0 if piece.mixing is None else laws.index(piece.mixing)
         exponents = [exponent * power for power in (*piece.form[:3], piece.mixing is not None)]
         forms[row] = *exponents, piece.form.floor, piece.gram.tolerance, table, *law
     return forms, tables_for(laws)
@@ -143,22 +152,27 @@ def explained_by(lower: Floats, response: Floats, columns: Ints, fitted: Floats)
 
 
 @compiled
-def _log_fits(
+def _regress(
     values: Floats,
     factored: bool,
     response: Floats,
-    form: Floats,
-    tables: Floats,
     items: Ints,
     offsets: Ints,
-) -> Floats:
-    result = np.empty(len(offsets) - 1)
-    lower, _ = workspace(offsets)
-    fitted = np.empty(len(lower))
-    for subset in range(len(result)):
+    lower: Floats,
+    explained: Floats,
+    solutions: Floats,
+    normals: Floats,
+) -> None:
+    for subset in range(len(explained)):
         allow_interrupt()
-        columns = items[offsets[subset] : offsets[subset + 1]]
-        cholesky(values, factored, columns, lower)
-        unexplained = 1 - explained_by(lower, response, columns, fitted)
-        result[subset] = log_fit(form, tables, len(columns), unexplained)
-    return result
+        start, stop = offsets[subset], offsets[subset + 1]
+        cholesky(values, factored, items[start:stop], lower)
+        explained[subset] = explained_by(lower, response, items[start:stop], solutions[start:stop])
+        solve_upper(lower, solutions[start:stop])
+        solve_upper(lower, normals[start:stop])
+
+
+@compiled
+def _turn_into_log_fits(form: Floats, tables: Floats, sizes: Ints, explained: Floats) -> None:
+    for subset in range(len(sizes)):
+        explained[subset] = log_fit(form, tables, sizes[subset], 1 - explained[subset])

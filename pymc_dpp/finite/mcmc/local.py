@@ -7,19 +7,23 @@ import numpy as np
 import scipy
 
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Subsets
-from pymc_dpp._compiled.stream import new_stream
 from pymc_dpp.finite.mcmc.chain import Chain, Run
 from pymc_dpp.finite.mcmc.evidence import Evidence, Form, coded_together
-from pymc_dpp.finite.mcmc.moves.pool import Pool
+from pymc_dpp.finite.mcmc.moves.pool import (
+    Grams,
+    Pool,
+    grams_on,
+    is_factored,
+    raised_term,
+    whole_lanes,
+)
 from pymc_dpp.finite.mcmc.moves.run import run_moves
 from pymc_dpp.finite.mcmc.plan import LARGEST_LASTING_POOL, Plan
 from pymc_dpp.finite.mcmc.target import Target
-from pymc_dpp.finite.mcmc.terms import Grams, grams_on, raised_term, whole_lanes
 from pymc_dpp.linalg.bordered import Bordered, ChainRule
-from pymc_dpp.linalg.minors import Definite, UnitMatrix
+from pymc_dpp.linalg.minors import Definite
 
 _NO_BORDER, _NO_NUMBERS = np.empty((0, 0), dtype=np.complex128), np.empty(0)
-_NEVER = np.ones(1)
 _LARGEST_LOG_ODDS = 300.0
 _MOST_HUBS = 128
 """Of the items that others require, those with most children are in every pool."""
@@ -74,8 +78,8 @@ class LocalChain(Chain):
         self._jump_share, self._family_share = blind + families, families / (blind + families or 1)
         self.widths, self._mean_width, self._mean_cube = np.ones(target.n_items, np.int64), 1.0, 1.0
         """The most columns that a term gives each item."""
-        for term in filter(lambda term: term.starts is not None, evidence):
-            self.widths = np.maximum(self.widths, term.widths(np.arange(target.n_items)))
+        for starts in (term.starts for term in evidence if term.starts is not None):
+            self.widths = np.maximum(self.widths, np.diff(starts))
             self._mean_width, self._mean_cube = self.widths.mean(), np.mean(self.widths**3)
         self._n_free = np.count_nonzero(self.free)
         self._forms: dict[float, tuple[Floats, Floats, int]] = {}
@@ -84,15 +88,16 @@ class LocalChain(Chain):
         self.found: dict[object, list[Ints]] = {}
         """What each costly search has found, for later chains on this target."""
 
+    @property
+    def regressions(self) -> list[Evidence]:
+        """The terms that explain a response."""
+        return [term for term in self.terms if term.response is not None]
+
     def store_grams(self) -> None:
         """Multiply out the factored ones, which pays if the target stands still."""
         for index, term in enumerate(self.terms):
             gram = term.gram
-            if (
-                isinstance(gram, UnitMatrix)
-                and gram.factored
-                and len(gram.values) <= LARGEST_LASTING_POOL
-            ):
+            if is_factored(gram) and len(gram.values) <= LARGEST_LASTING_POOL:
                 self.terms[index] = replace(term, gram=gram.densified())
 
     def own_cost(self, plan: Plan) -> float:
@@ -198,19 +203,17 @@ class LocalChain(Chain):
     ) -> Run:
         places = [self.positions(pool, start) for start in starts]
         joined = Subsets.from_list(places) if places[1:] else Subsets.single(places[0])
-        items, offsets, acceptance, tally = run_moves(
-            new_stream(rng), pool, *joined, n_draws, moves
-        )
+        draws, acceptance, tally = run_moves(rng, pool, joined, n_draws, moves)
         if self.target.rest is not None:
             self.target.rest.raise_failure()
         inclusion = np.zeros((len(tally), self.target.n_items)) if len(pool.smoothing) else None
         if inclusion is not None:
             inclusion[:, pool.items] = tally
-        return Run(self.target, Subsets(items, offsets), acceptance, inclusion)
+        return Run(self.target, draws, acceptance, inclusion)
 
     def lay_out(self, free: Ints, exponent: float = 1.0) -> Pool:
         """The target on the forced items and these, which are sorted and lack no parent."""
-        density = self.target.density
+        density, n_forced = self.target.density, len(self.target.density.include)
         items, is_whole = np.concatenate([density.include, free]), len(free) == self._n_free
         grams = self._all_grams if is_whole and self._all_grams else grams_on(self.terms, items)
         if is_whole:
@@ -219,9 +222,7 @@ class LocalChain(Chain):
         odds = np.zeros(whole_lanes(len(items)))
         if np.abs(log_odds).max(initial=0.0) > _LARGEST_LOG_ODDS:
             moderate, excess = log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS), odds.copy()
-            excess[len(density.include) : len(items)] = (log_odds - moderate)[
-                len(density.include) :
-            ]
+            excess[n_forced : len(items)] = (log_odds - moderate)[n_forced:]
             log_odds = moderate
         odds[: len(items)] = np.exp(log_odds)
         if exponent not in self._forms:
@@ -231,7 +232,7 @@ class LocalChain(Chain):
         children, parents = self._requirements_on(items)
         return Pool(
             items=items,
-            n_forced=len(density.include),
+            n_forced=n_forced,
             smallest=int(density.smallest),
             largest=int(self.target.largest),
             log_sizes=exponent * density.log_sizes,
@@ -250,15 +251,8 @@ class LocalChain(Chain):
             bordered=_NO_BORDER if self._bordered is None else self._bordered.block(items),
             by_chain_rule=isinstance(self._bordered, ChainRule),
             shifts=self._shifts[items],
-            rest=NO_ITEMS,
-            indicators=NO_ITEMS,
             jump_share=self._jump_share,
             family_share=self._family_share,
-            proposal=_NO_NUMBERS,
-            sides=NO_ITEMS,
-            side_offsets=NO_ITEMS,
-            crossing_rates=_NEVER,
-            smoothing=_NO_NUMBERS,
         )
 
     def _requirements_on(self, items: Ints) -> tuple[Ints, Ints]:

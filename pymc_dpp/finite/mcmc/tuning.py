@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from pymc_dpp._checks.tolerances import RIDGE
 from pymc_dpp._compiled.arrays import NO_ITEMS, Floats, Ints, Subsets, row_blocks
@@ -12,9 +11,10 @@ from pymc_dpp.finite.mcmc.chain import Chain
 from pymc_dpp.finite.mcmc.evidence import Evidence
 from pymc_dpp.finite.mcmc.plan import LARGEST_WHOLE_POOL, Plan
 from pymc_dpp.finite.mcmc.target import Target
+from pymc_dpp.linalg.autocorrelation import autocorrelation_times
 
 _MOST_WATCHED = 256
-_SHORTLIST_SHARE = 0.15
+_TO_ADD, _TO_SWAP, _SHORTLIST_SHARE = 64, 8, 0.15
 _SCREENING = 1e8
 """Nanoseconds, roughly, that a pass over all items may spend on the rest of the model."""
 _LEAST_TALLIED = 1.2e5
@@ -82,7 +82,8 @@ class Tuner:
         self._window, self._filled = [], 0
         return window
 
-    def adapt(self, chain: Chain, window: Subsets, missed_modes: bool) -> None:
+    def adapt(self, chain: Chain, window: Subsets, missed_modes: bool, most: float) -> None:
+        """A draw can make no more than `most` moves, whatever the plan asks."""
         counts = np.bincount(window.items, minlength=len(self._base))
         plan = replace(self.plan, typical_size=window.sizes.mean())
         if plan.smoothing is not None:  # the time spent in is the better estimate for sure items
@@ -91,9 +92,9 @@ class Tuner:
             looks = _relaxation_time(window, counts) or self._when_still(chain, plan)
             looks = max(looks, _MISSING * missed_modes)
             # A window spent in one mode looks fast, so the estimate may fall only slowly.
-            self._slowest = max(plan.moves * looks, 0.6 * self._slowest)
+            self._slowest = max(min(plan.moves, most) * looks, 0.6 * self._slowest)
             plan = replace(plan, moves=int(self._slowest) + 1)  # it decides on the kind of pool
-            plan = replace(plan, moves=self._moves(chain, plan))
+            plan = replace(plan, moves=self._moves(chain, plan, most))
         proposal = (self._base + 3 * _shares(counts)) / 4
         if not plan.has_whole_pool:
             members = window.items[window.offsets[-2] :]
@@ -108,8 +109,8 @@ class Tuner:
             return _STUCK
         return min(_STUCK, _TURNS_WHEN_STILL * (2 + plan.typical_size) / plan.moves)
 
-    def _moves(self, chain: Chain, plan: Plan) -> int:
-        cost, most = chain.move_cost(plan), self._most_moves(chain, plan)
+    def _moves(self, chain: Chain, plan: Plan, most: float) -> int:
+        cost, most = chain.move_cost(plan), min(self._most_moves(chain, plan), most)
         moves = max(0.85 * self._slowest, self._effort.least / cost)
         if self.remaining:
             moves = min(moves, most) / 2.5
@@ -141,21 +142,13 @@ def _relaxation_time(window: Subsets, counts: Ints) -> float:
     seen = np.isin(window.items, watched)
     series[watched.searchsorted(window.items[seen]), window.owners[seen]] = 1.0
     series[-1] = window.sizes
-    series -= series.mean(axis=1, keepdims=True)
-    series = series[series.any(axis=1)]
+    series = series[np.ptp(series, axis=1) > 0]
     if not len(series):
         return 0.0
-    length = scipy.fft.next_fast_len(n_looks + n_looks // 2, real=True)
-    covariances = scipy.fft.irfft(np.abs(scipy.fft.rfft(series, length)) ** 2, length)
-    pairs = covariances[:, : max(n_looks // 8, 1) * 2].reshape(len(series), -1, 2).sum(axis=2)
-    sums = np.minimum.accumulate(pairs.clip(min=0.0), axis=1).sum(axis=1)  # Geyer 1992
     noise = np.sqrt(16 * np.log(len(series)) / n_looks)  # what the largest gains by chance
-    times = (2 * sums / covariances[:, 0] - 1 - noise).clip(min=1.1)
+    times = (autocorrelation_times(series) - noise).clip(min=1.1)
     spreads = 2 * series.std(axis=1)  # a rare item needs fewer effective draws for the same error
     return float(np.max(np.sqrt(spreads.clip(max=1.0)) / np.arctanh(1 / times)))
-
-
-_TO_ADD, _TO_SWAP = 64, 8
 
 
 def screen(term: Evidence, members: Ints) -> Ints:
@@ -183,7 +176,7 @@ def screen(term: Evidence, members: Ints) -> Ints:
         explained[:, part] = np.abs(alignments) / np.sqrt(distances.clip(RIDGE))
     ranked = np.argsort(-explained, axis=1)
     best = others[np.union1d(ranked[0, :_TO_ADD], ranked[1:, :_TO_SWAP])]
-    return best if term.starts is None else np.unique(term.starts.searchsorted(best, "right") - 1)
+    return np.unique(term.items_of(best))
 
 
 def _screen_rest(target: Target, members: Ints) -> Ints:

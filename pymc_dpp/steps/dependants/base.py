@@ -1,7 +1,7 @@
 """What hangs on a subset: variables that are integrated out while it moves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from pymc_dpp.distributions.selection.dependants import (
     hangs_on,
     is_subset,
 )
+from pymc_dpp.distributions.selection.inclusion import InclusionRV
 from pymc_dpp.finite.mcmc.evidence import Evidence
 from pymc_dpp.selection.coefficients import Coefficients
 from pymc_dpp.selection.slab import Trust
@@ -73,12 +74,17 @@ class Dependant(ABC):
     def require_valid(self, point: PointType, members: Ints) -> None:  # noqa: B027
         """Refuse `initvals` that do not fit the subset."""
 
-    def optimum(self, point: PointType, members: Ints) -> tuple[PointType, float]:
-        """Likely values, and what the evidence of a stand-in misses there, as a log."""
-        return {}, 0.0
+    def optimum(
+        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
+    ) -> tuple[PointType, float]:
+        """The point with likely values, and what a stand-in's evidence misses there, as a log.
 
-    def adapt(self, point: PointType, members: Ints, centre: Floats) -> None:  # noqa: B027
-        """Fit a stand-in around these coordinates."""
+        `log_terms` gives the terms that the evidence omits.
+        """
+        return point, 0.0
+
+    def adapt(self, point: PointType, draws: Floats) -> None:  # noqa: B027
+        """Fit a stand-in around these rows of coordinates."""
 
 
 def subset_of(variable: Any) -> Any:
@@ -92,7 +98,7 @@ def families_on(model: Any, subset: Any) -> list[tuple[type[Dependant], list[Any
     families: dict[tuple[type[Dependant], str | None], list[Any]] = {}
     for variable in dependants_in(model):
         op = variable.owner.op
-        if hangs_on(variable) is subset:
+        if hangs_on(variable) is subset and not isinstance(op, InclusionRV):
             if type(op) not in Dependant.kinds:
                 raise TypeError(f"No `Dependant` is registered for the Op of `{variable.name}`.")
             families.setdefault((Dependant.kinds[type(op)], op.family), []).append(variable)

@@ -8,8 +8,7 @@ from pymc.blocking import PointType
 from pymc.logprob.transforms import LogTransform
 
 from pymc_dpp._compiled.arrays import Floats, Ints, Numbers, Subsets
-from pymc_dpp.distributions.selection.dependants import dependants_in, hangs_on
-from pymc_dpp.distributions.selection.prior_on_g import PriorOnGRV
+from pymc_dpp.distributions.selection.prior_on_g import PriorOnGRV, mixing_of
 from pymc_dpp.distributions.selection.regression_variables import (
     CovariatesRV,
     GPriorRV,
@@ -25,9 +24,8 @@ from pymc_dpp.ops.tables import sparse_matrix
 from pymc_dpp.selection.coefficients import Coefficients
 from pymc_dpp.selection.design import Design, Response
 from pymc_dpp.selection.g_prior import Regression
-from pymc_dpp.selection.priors_on_g import mixing_of
 from pymc_dpp.selection.slab import Trust
-from pymc_dpp.steps.dependants.base import Dependant, require_zeros_outside
+from pymc_dpp.steps.dependants.base import Dependant, families_on, require_zeros_outside
 from pymc_dpp.steps.dependants.coordinates import as_it_is, untransformed
 from pymc_dpp.steps.reader import Reader
 from pymc_dpp.steps.terms import children_of, depends_on, parameters_of
@@ -74,7 +72,9 @@ class RegressionParameters(Dependant, ops=_ORDER):
             return []
         is_own = set(children_of(model, [g])) == {g, coefficients}
         is_plain = isinstance(model.rvs_to_transforms[g], LogTransform | None)
-        hanging = [rv for rv in dependants_in(model) if hangs_on(rv) is subset]
+        hanging = [
+            rv for _, own in families_on(model, subset) for rv in own if rv in model.free_RVs
+        ]
         return [g] * (is_own and is_plain and all(_is_exact(model, rv) for rv in hanging))
 
     def reset(self) -> None:

@@ -1,5 +1,6 @@
 """The `SpikeAndSlab`s on a subset, as its step sees them."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,8 +16,8 @@ from pymc_dpp.ops.graphs import evaluate
 from pymc_dpp.selection.coefficients import NODES, Coefficients
 from pymc_dpp.selection.curvature import FIRST_STEP, maximise
 from pymc_dpp.selection.separation import Walls, far_out, level_sides, walls_at
-from pymc_dpp.selection.slab import GaussianSlabs, Slab, Trust, integrate
-from pymc_dpp.selection.stand_in import Expansion, StandIn, Terms, slices
+from pymc_dpp.selection.slab import Slab, Trust, integrate, normal_law
+from pymc_dpp.selection.stand_in import Expansion, Smoothing, StandIn, Terms, slices
 from pymc_dpp.steps.dependants.base import Dependant, require_zeros_outside
 from pymc_dpp.steps.dependants.companions import companions_of
 from pymc_dpp.steps.dependants.coordinates import Coordinates, Derivatives, as_it_is
@@ -29,6 +30,8 @@ _MOST_KEPT = 2**20
 """Numbers in the stand-ins that are kept for that."""
 _FARTHEST = 7.0
 """The log of the most that the stand-in's widths follow the model's, up or down."""
+_WIDTH_STEPS = np.linspace(-3, 3, 13)
+"""The changes in a hyperparameter that the search for modes tries."""
 
 
 class _Fitted(NamedTuple):
@@ -36,6 +39,7 @@ class _Fitted(NamedTuple):
     """The first has no walls. There is a second if the likelihood has some."""
     reference: Floats
     """The hyperparameters at which they are read."""
+    smoothing: Smoothing
 
 
 class Slabs(Dependant, ops=[SlabRV]):
@@ -72,8 +76,8 @@ class Slabs(Dependant, ops=[SlabRV]):
         parameters = [parameters_of(model, slab) for slab in variables]
         self._read_sigmas = Reader([sigma for _, sigma, _ in parameters], as_list)
         self._items = [evaluate(groups) for *_, groups in parameters]
-        self._follows = not set(self._hypers).isdisjoint(self._read_sigmas.names)
-        self.accounted = [] if self._follows else variables
+        self._widths = [name for name in self._hypers if name in self._read_sigmas.names]
+        self.accounted = [] if self._widths else variables
         whole = {
             part.value.name for part in self.coordinates if part.argument.ndim == part.value.ndim
         }
@@ -93,8 +97,8 @@ class Slabs(Dependant, ops=[SlabRV]):
 
     def reset(self) -> None:
         self._read_sigmas.reset()
-        self._expansions: dict[Any, tuple[Expansion, list[Slab], dict[Trust, GaussianSlabs]]] = {}
-        self._last: GaussianSlabs | None = None
+        self._expansions: dict[Any, tuple[Expansion, list[Slab], dict[Trust, Coefficients]]] = {}
+        self._last: Coefficients | None = None
         self._layouts: list[Slab] = []
 
     def _slabs(self, point: PointType) -> list[Slab]:
@@ -108,7 +112,7 @@ class Slabs(Dependant, ops=[SlabRV]):
 
     def _with_curves(self, point: PointType, reference: Floats) -> list[Slab]:
         slabs = self._slabs(point)
-        if not self._follows:
+        if not self._widths:
             return slabs
         curves = [np.empty((len(slab.sigma), len(reference), len(NODES))) for slab in slabs]
         for (index, axis), (node, step) in product(
@@ -141,13 +145,18 @@ class Slabs(Dependant, ops=[SlabRV]):
 
         return terms
 
-    def adapt(self, point: PointType, members: Ints, centre: Floats) -> None:
-        (start, stop), last = self._split(point), self.state.stand_ins[0][0] if self.state else None
-        basis = last.basis if last else _first_steps(centre[:start])
+    def adapt(self, point: PointType, draws: Floats) -> None:
+        (start, stop), centre = self._split(point), draws.mean(axis=0)
+        last, basis, shrinkage = None, _first_steps(centre[:start]), 1.0
+        if self.state is not None:
+            last, shrinkage = self.state.stand_ins[0][0], self.state.smoothing.shrinkage
+            basis = last.basis
         point = self._at(point, centre[stop:])
         terms, slabs = self._terms(point), self._slabs(point)
         sigmas = [slab.sigma for slab in slabs]
         with np.errstate(all="ignore"):
+            smoothing = Smoothing.of(terms, draws[:, :stop], basis, shrinkage)
+            terms = smoothing(terms)
             near, sigma = StandIn(terms, centre[:stop], basis, sigmas, last), np.concatenate(sigmas)
             stand_ins = [(near, Walls(*np.zeros((2, len(sigma)))))]
             # The first centre is only a start, from which any strong effect looks level.
@@ -156,12 +165,12 @@ class Slabs(Dependant, ops=[SlabRV]):
                 if (sides := level_sides(terms, here, sigma, grouped)).any():
                     far = StandIn(terms, far_out(here, sigma, sides), near.basis, sigmas, near)
                     stand_ins.append((far, walls_at(terms, far.expand(terms), sides)))
-        self.state = _Fitted(stand_ins, centre[stop:])
+        self.state = _Fitted(stand_ins, centre[stop:], smoothing)
         self._expansions.clear()
 
     def evidence(self, point: PointType, trust: Trust) -> tuple[Evidence, ...]:
         assert self.state is not None
-        stand_ins, reference = self.state
+        stand_ins, reference, smoothing = self.state
         (stand_in, walls), trust = stand_ins[-trust.far_out], trust._replace(far_out=False)
         point = point | {name: np.round(point[name] / _GRID) * _GRID for name in self._logged}
         key = stand_in, *(point[name].tobytes() for name in self.names)
@@ -170,26 +179,24 @@ class Slabs(Dependant, ops=[SlabRV]):
                 self._expansions.clear()
             point = self._at(point, reference)
             with np.errstate(all="ignore"):
-                expansion = stand_in.expand(self._terms(point))
+                expansion = stand_in.expand(smoothing(self._terms(point)))
                 self._expansions[key] = expansion, self._with_curves(point, reference), {}
         expansion, slabs, levels = self._expansions[key]
         if trust not in levels:
             levels[trust] = integrate(expansion, slabs, walls, reference, trust)
         self._last = levels[trust]
-        return self._last.evidence
+        return tuple(piece.evidence for piece in self._last.pieces)
 
     def coefficients(self) -> Coefficients:
         assert self._last is not None
-        return self._last.coefficients
+        return self._last
 
     def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
         """From the slab, or close to 0, where a column's unit cannot make a term overflow."""
-        assert self._last is not None
         factor, draws = rng.choice([1.0, FIRST_STEP**2]), {}
-        evidence, coefficients = self._last
-        for key, piece, own in zip(self._keys, coefficients.pieces, evidence, strict=True):
+        for key, piece in zip(self._keys, self.coefficients().pieces, strict=True):
             assert piece.widths is not None
-            inside = own.columns(subsets).to_indicators(len(piece.scales))
+            inside = piece.evidence.columns(subsets).to_indicators(len(piece.scales))
             values = factor * piece.widths * rng.standard_normal(inside.shape) * inside
             draws[key] = values @ piece.mixing.T
         return draws
@@ -198,7 +205,34 @@ class Slabs(Dependant, ops=[SlabRV]):
         for key, slab in zip(self._keys, self._slabs(point), strict=True):
             require_zeros_outside(point, key, slab.columns_of(members))
 
-    def optimum(self, point: PointType, members: Ints) -> tuple[PointType, float]:
+    def optimum(
+        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
+    ) -> tuple[PointType, float]:
+        """Also at the widths that suit the coefficients: a factor of many levels needs its own."""
+        point, missed = self._laplace(point, members)
+        if not self._widths or missed == -np.inf:
+            return point, missed
+        trials = [
+            point | {name: np.array(point[name] + step, point[name].dtype)}
+            for name, step in product(self._widths, _WIDTH_STEPS)
+        ]
+        gains = np.array(list(map(log_terms, trials))) - log_terms(point)
+        if not gains.max() > 1:
+            return point, missed
+        trial = trials[gains.argmax()]
+        of_priors = gains.max() - self._log_slabs(trial, members) + self._log_slabs(point, members)
+        trial, other = self._laplace(trial, members)
+        return (trial, other + of_priors) if other + of_priors > missed else (point, missed)
+
+    def _log_slabs(self, point: PointType, members: Ints) -> float:
+        """Up to a constant."""
+        terms = (
+            (np.log(slab.sigma) + (point[key] / slab.sigma) ** 2 / 2)[slab.columns_of(members)]
+            for key, slab in zip(self._keys, self._slabs(point), strict=True)
+        )
+        return -float(sum(map(np.sum, terms)))
+
+    def _laplace(self, point: PointType, members: Ints) -> tuple[PointType, float]:
         """By Newton's method and Laplace's approximation, over the likelihood's scales too."""
         (start, stop), slabs, flat = self._split(point), self._slabs(point), self._all.read(point)
         sigmas = [slab.sigma for slab in slabs]
@@ -208,11 +242,9 @@ class Slabs(Dependant, ops=[SlabRV]):
         own, widths = slice(start, start + len(inside)), np.concatenate(sigmas)[inside]
         precisions = np.zeros(len(active))
         precisions[own] = widths**-2.0
-        given = point
+        given, subset = point, Subsets.single(members)
         if self._subset is not None:
-            given = point | {
-                self._subset: Subsets.single(members).to_indicators(len(point[self._subset]))[0]
-            }
+            given = point | {self._subset: subset.to_indicators(len(point[self._subset]))[0]}
 
         def spread(values: Floats) -> Floats:
             result = np.zeros(len(flat))
@@ -227,17 +259,14 @@ class Slabs(Dependant, ops=[SlabRV]):
         guesses, basis, standing_in = [flat[active]], _first_steps(flat[active]), 0.0
         basis[own, own] = np.diag(FIRST_STEP * widths)
         if self.state is not None:
-            standing_in = sum(
-                p.logp(Subsets.single(members))[0] for p in self.evidence(point, Trust())
-            )
-            assert self._last is not None
-            mean, basis[: own.stop, : own.stop] = self._last.given(members)
+            standing_in = sum(piece.logp(subset)[0] for piece in self.evidence(point, Trust()))
+            mean, basis[: own.stop, : own.stop] = normal_law(self.coefficients(), members)
             guesses.append(np.append(mean, flat[stop:]))
         with np.errstate(all="ignore"):
             best = maximise(log_density, max(guesses, key=lambda x: log_density(x)[0]), basis)
         values = self._all.values(spread(best.at)[None], point)
         missed = best.log_integral - np.log(np.sqrt(2 * np.pi) * widths).sum() - standing_in
-        return {name: rows[0, ...] for name, rows in values.items()}, missed
+        return point | {name: rows[0, ...] for name, rows in values.items()}, missed
 
 
 def _first_steps(values: Floats) -> Floats:

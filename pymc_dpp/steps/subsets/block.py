@@ -12,11 +12,11 @@ from pymc_dpp._compiled.arrays import Numbers, Subsets
 from pymc_dpp.finite.mcmc.chain import Chain, ExactDraws
 from pymc_dpp.finite.mcmc.local import LocalChain
 from pymc_dpp.finite.mcmc.plan import LARGEST_WHOLE_POOL
+from pymc_dpp.finite.mcmc.search.modes import is_far_better
 from pymc_dpp.finite.mcmc.target import Target
 from pymc_dpp.finite.mcmc.tuning import Effort, Tuner
-from pymc_dpp.selection.correction import Level
 from pymc_dpp.selection.slab import Trust
-from pymc_dpp.steps.subsets.correction import Correction
+from pymc_dpp.steps.subsets.correction import Correction, Level
 from pymc_dpp.steps.subsets.search import Search, Tuning, rows_of, valid_start
 from pymc_dpp.steps.subsets.split import Row, Split
 
@@ -28,7 +28,7 @@ _ALONE, _SHARED = Effort(least=6e3, most=2e6, exploration=5e4), Effort(least=6e4
 _LEAST_UNDER_TERMS = 4e4
 """Other terms can hide a slow item from tuning, since proposals know nothing of them."""
 _MOST_AHEAD, _MOST_CELLS_AHEAD, _MOST_WORK_AHEAD = 256, 2**17, 3e7
-_DRAWS_PER_ROUND = 16
+_DRAWS_PER_ROUND = 32
 """Corrected draws share a random pool, as far as the pools of so many still add up to all items."""
 _MISSED, _FEWEST_EXPECTED = 0.1, 8
 """The odds of modes that count as missed, and their draws: fewer may fail to come by chance."""
@@ -84,16 +84,18 @@ class SubsetBlock:
         if self._correction is not None:
             self._correction.reset()
 
+    @property
+    def _tuned(self) -> list[Any]:
+        return [*self._split.dependants, *filter(None, [self._correction])]
+
     def get_state(self) -> list[Any]:
-        holders: list[Any] = [*self._split.dependants, *filter(None, [self._correction])]
-        return [self._state, *(holder.state for holder in holders)]
+        return [self._state, *(part.state for part in self._tuned)]
 
     def set_state(self, state: list[Any]) -> None:
         self.reset(tune=0)
         self._state, *others = state
-        holders: list[Any] = [*self._split.dependants, *filter(None, [self._correction])]
-        for holder, own in zip(holders, others, strict=True):
-            holder.state = own
+        for part, own in zip(self._tuned, others, strict=True):
+            part.state = own
 
     def advance(self, rng: np.random.Generator, point: PointType) -> Draw:
         state = self._state
@@ -137,7 +139,7 @@ class SubsetBlock:
             effort = _ALONE if self._alone else _SHARED
             if not chain.target.evidence or self._correction is not None:
                 effort = effort._replace(exploration=0.0)
-            if chain.target.rest is not None:
+            if chain.target.rest is not None or self._correction is not None:
                 effort = effort._replace(least=max(effort.least, _LEAST_UNDER_TERMS))
             moves = 1 if isinstance(chain, ExactDraws) else self._moves
             tuner = Tuner(chain.target.prior.rough_inclusion(), state.tune, moves, effort)
@@ -160,7 +162,7 @@ class SubsetBlock:
 
     def _draws(self, rng: np.random.Generator, point: PointType, row: Row) -> list[Draw]:
         split, tuning, correction = self._split, self._state.rows[row], self._correction
-        tuner, level = tuning.tuner, correction.state.levels.choose(rng) if correction else None
+        tuner, level = tuning.tuner, correction.choose(rng) if correction else None
         chain, plan = self._chain(point, row, level.trust if level else Trust()), tuner.plan
         looks = tuner.looks_per_draw(chain)
         count = self._count(chain, tuner, looks, level) if self._alone else 1
@@ -187,10 +189,7 @@ class SubsetBlock:
             )
         if split.size_name is not None:
             columns[split.size_name] = subsets.sizes
-        by_draw = zip(
-            *([rows[i, ...] for i in range(count)] for rows in columns.values()), strict=True
-        )
-        values = [dict(zip(columns, one, strict=True)) for one in by_draw]
+        values = [{name: rows[i, ...] for name, rows in columns.items()} for i in range(count)]
         if tuning.watch is not None and tuning.watch.unvisited:
             tuning.watch.record(split.target(point, row), run.subsets)
         if (window := tuner.record(run.subsets, count)) is not None:
@@ -198,16 +197,19 @@ class SubsetBlock:
             # A draw made ahead must not carry other steps' values, which will be stale by then.
             values[-1] = {name: moved[name] for name in columns} if self._alone else moved
         shares = run.acceptance.reshape(count, looks).mean(axis=1).tolist()
-        start = self._state.start
-        away = [np.count_nonzero(one[self.name] != start) if self.name else 0 for one in values]
+        away = [0] * count
+        if self.name is not None:
+            indicators = np.array([one[self.name] for one in values]) != self._state.start
+            away = indicators.reshape(count, -1).sum(axis=1).tolist()
         moves, odds = repeat(looks * plan.moves), repeat(tuning.missed_odds)
         return list(map(Draw, values, shares, subsets.sizes.tolist(), moves, away, odds))
 
     def _count(self, chain: Chain, tuner: Tuner, looks: int, level: Level | None) -> int:
         plan, most = tuner.plan, _MOST_AHEAD
-        if level is not None:
-            shared = max(_DRAWS_PER_ROUND * plan.pool_size // chain.target.n_items, 1)
-            most = level.draws if plan.has_whole_pool else min(level.draws, shared)
+        if level is not None and self._correction is not None:
+            most = self._correction.draws_in_a_row(level)
+            if not plan.has_whole_pool:
+                most = min(most, max(_DRAWS_PER_ROUND * plan.pool_size // chain.target.n_items, 1))
         affordable = int(_MOST_WORK_AHEAD / (looks * plan.moves * chain.move_cost(plan)))
         cells = _MOST_CELLS_AHEAD // chain.target.n_items
         return min(tuner.room or most, most, 1 + cells, 1 + affordable)
@@ -220,12 +222,15 @@ class SubsetBlock:
         if self._correction is not None:
             self._correction.recentre(point, on_window=True)
         missed = tuning.missed_odds > max(_MISSED, _FEWEST_EXPECTED / len(window.sizes))
-        tuning.tuner.adapt(self._chain(point, row), window, missed)
-        # A target that follows other variables or a stand-in is searched again when settled.
-        again = (
-            not self._stands_still and tuning.tuner.remaining > 0 and tuning.tuner.in_last_window
-        )
-        return self._search(rng, point, row, window, thorough=tuning.windows == 1 or again)
+        most = np.inf if self._correction is None else self._correction.most_moves(point)
+        tuning.tuner.adapt(chain := self._chain(point, row), window, missed, most)
+        tuner, thorough = tuning.tuner, tuning.windows == 1
+        if not self._stands_still and tuner.remaining and tuner.in_last_window:
+            # A target that follows other variables or a stand-in is searched again when settled.
+            # Among many items that is slow, and a stand-in alone must first have gone far.
+            thorough |= not self._alone or tuner.plan.has_whole_pool
+            thorough |= is_far_better(chain.target, window.to_list()[-1], tuning.searched)
+        return self._search(rng, point, row, window, thorough)
 
     def _search(
         self, rng: np.random.Generator, point: PointType, row: Row, window: Subsets, thorough: bool

@@ -12,15 +12,35 @@ from rich.table import Column
 from pymc_dpp.distributions.selection.dependants import DependantRV
 from pymc_dpp.distributions.selection.inclusion import InclusionRV
 from pymc_dpp.distributions.subsets.laws import ProjectionDPPRV, SpanningTreeRV
+from pymc_dpp.finite.mcmc.bases.tree_exchange import TreeExchange
 from pymc_dpp.finite.mcmc.bases.zonotope import Zonotope
+from pymc_dpp.finite.mcmc.chain import Chain, ExactDraws
+from pymc_dpp.finite.mcmc.local import LocalChain
+from pymc_dpp.finite.mcmc.target import Target
+from pymc_dpp.finite.processes.trees import FrozenSpanningTree
+from pymc_dpp.linalg.minors import OnDemand
 from pymc_dpp.steps.base import BlockStep
 from pymc_dpp.steps.dependants.base import subset_of
-from pymc_dpp.steps.subsets.assemble import assemble, by_moves, fastest, has_fixed_size
+from pymc_dpp.steps.subsets.block import MakeChain, SubsetBlock
+from pymc_dpp.steps.subsets.split import Split, has_fixed_size
 
 FROM_START = "_from_start"
 """Ends the name of a subset's own statistic: the number of items that differ from its start."""
 MISSED_ODDS = "_missed_odds"
 """Ends another: the odds of the modes that tuning met and the chain has not, against its draws."""
+
+
+def by_moves(target: Target) -> Chain:
+    is_tree = isinstance(target.prior, FrozenSpanningTree)
+    return TreeExchange(target) if is_tree and not target.evidence else LocalChain(target)
+
+
+def fastest(target: Target) -> Chain:
+    """Exact draws where nothing depends on the subset, unless they need a lazy kernel whole."""
+    is_prior = not target.evidence and target.rest is None and not target.requirements
+    if is_prior and not isinstance(target.density.minors, OnDemand):
+        return ExactDraws(target)
+    return by_moves(target)
 
 
 class SubsetStep(BlockStep):
@@ -55,7 +75,20 @@ class SubsetStep(BlockStep):
                     f"`{variable.name}` varies. Use AddDeleteSwap."
                 )
         make_chain = fastest if self._is_default and moves is None else by_moves
-        return assemble(model, variables, moves, make_chain, self._is_default)
+        return self._assemble(model, variables, moves, make_chain)
+
+    def _assemble(
+        self, model: Any, variables: list[Any], moves: int | None, make_chain: MakeChain
+    ) -> list[SubsetBlock]:
+        """One block for each subset."""
+        subsets = [one for one in dict.fromkeys(map(subset_of, variables)) if one is not None]
+        splits = [Split(model, subset) for subset in subsets]
+        for variable in set(variables).difference(*(split.variables for split in splits)):
+            raise ValueError(
+                f"`vars` holds `{variable.name}`, which is not a determinantal subset. Take it "
+                "out, and `pm.sample()` will find it a step."
+            )
+        return [SubsetBlock(split, make_chain, moves, self._is_default) for split in splits]
 
     def advance(self, point: PointType) -> tuple[PointType, StatsType]:
         accepted, size, moves, stats = 0.0, 0, 0, dict[str, Any]()
@@ -195,7 +228,7 @@ class ZonotopeHitAndRun(SubsetStep):
                     f"ZonotopeHitAndRun cannot integrate out `{variable.name}`, which hangs on "
                     f"`{subset_of(variable).name}`. Use BasisExchange, as `pm.sample()` does."
                 )
-        return assemble(model, variables, moves, Zonotope, self._is_default)
+        return self._assemble(model, variables, moves, Zonotope)
 
 
 STEP_METHODS.extend([AddDeleteSwap, BasisExchange, ZonotopeHitAndRun])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from pymc.blocking import PointType
@@ -37,6 +38,8 @@ class Tuning:
     tuner: Tuner
     watch: Watch | None = None
     ties: list[Ints] = field(default_factory=list)
+    searched: list[Ints] = field(default_factory=list)
+    """The modes beside which a thorough search was made."""
     windows: int = 0
 
     @property
@@ -63,12 +66,16 @@ class Search:
         draws = window.to_list()
         known = draws[:: -(-len(draws) // _WINDOW_STARTS)]
         known += tuning.watch.modes.subsets if tuning.watch else []
-        known += [] if tuning.tuner.remaining else beam_modes(chain, tuning.tuner.plan)
+        if not (tuning.windows and tuning.tuner.remaining):  # as tuning starts, and as it ends
+            known += beam_modes(chain, tuning.tuner.plan, thorough=not tuning.tuner.remaining)
         # A stand-in from one mode may bar every crossing, so its chain leaps at tuning's end too.
         may_leap = tuning.tuner.remaining or (self.correction is not None and tuning.windows)
+        # It needs no help to a mode that it has visited, and its stand-in has seen more than that.
+        visited = {np.sort(draw).tobytes() for draw in draws[len(draws) // 2 :] if self.correction}
         for leaps_left in range(_MOST_LEAPS if may_leap else 0, -1, -1):
             modes, points = self._modes(rng, point, known, thorough)
-            if not leaps_left or modes.scores.max() < _FAR_BETTER:
+            best = modes.subsets[modes.scores.argmax()]
+            if not leaps_left or modes.scores.max() < _FAR_BETTER or best.tobytes() in visited:
                 break
             # Not always to the best: chains that start apart can show a failure to cross.
             choice = int(np.argmax(modes.scores / 2 + rng.gumbel(size=len(points))))
@@ -93,6 +100,7 @@ class Search:
         assert isinstance(chain, LocalChain)
         modes = find_modes(chain, rng, self.tuning.tuner.plan, members, known, thorough)
         if thorough:
+            self.tuning.searched.append(modes.subsets[0])
             self.tuning.ties = tied_sets(chain.target, modes.subsets[0], chain.free)
         modes = modes.with_flips(chain.target, self.tuning.ties)
         if self.correction is None:
@@ -101,13 +109,9 @@ class Search:
         # The target omits terms, so it may even have led uphill to a subset that is worse.
         others = [subset for subset in modes.subsets if not np.array_equal(subset, members)]
         subsets = [members, *others]
-        points, weights = zip(
-            *(
-                self.correction.optimum(rng, _with_members(self.split, point, {(): one}), one)
-                for one in subsets
-            ),
-            strict=True,
-        )
+        starts = [_with_members(self.split, point, {(): one}) for one in subsets]
+        optima = map(partial(self.correction.optimum, rng), starts, subsets)
+        points, weights = zip(*optima, strict=True)
         scores = chain.target.logp(Subsets.from_list(subsets)) + weights
         if scores[0] == -np.inf:  # there is nothing to compare with
             return Modes([members], np.zeros(1)), [point]

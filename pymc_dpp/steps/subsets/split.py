@@ -10,57 +10,37 @@ import pytensor.tensor as pt
 from pymc.blocking import PointType
 from pytensor.graph.replace import graph_replace
 
-from pymc_dpp._compiled.arrays import Ints, Numbers, Subsets
-from pymc_dpp.distributions.selection.dependants import is_subset
-from pymc_dpp.distributions.selection.heredity import rules_on
+from pymc_dpp._compiled.arrays import Floats, Ints, Numbers
+from pymc_dpp.distributions.selection.dependants import (
+    arguments_of,
+    dependants_in,
+    hangs_on,
+    is_subset,
+)
+from pymc_dpp.distributions.selection.heredity import has_fixed_arguments, rules_on
 from pymc_dpp.distributions.selection.inclusion import InclusionRV
 from pymc_dpp.distributions.subsets.laws import ProjectionDPPRV, SpanningTreeRV
-from pymc_dpp.finite.mcmc.evidence import Evidence
 from pymc_dpp.finite.mcmc.heredity import NO_REQUIREMENTS
+from pymc_dpp.finite.mcmc.marginals import conditioned_inclusion
 from pymc_dpp.finite.mcmc.target import Target
 from pymc_dpp.finite.processes.base import FiniteProcess
 from pymc_dpp.finite.processes.ensembles import FrozenKDPP
 from pymc_dpp.finite.processes.trees import FrozenSpanningTree
 from pymc_dpp.finite.solvers.spectral import SpectralSolver
 from pymc_dpp.kernels.low_rank import LowRank
-from pymc_dpp.ops.graphs import is_fixed
+from pymc_dpp.ops.graphs import evaluate, is_fixed
 from pymc_dpp.ops.native.function import NativeCallback, NativeFunction
 from pymc_dpp.ops.native.sparse_dot import with_sparse_products
 from pymc_dpp.ops.points import SlotsRV
 from pymc_dpp.selection.slab import Trust
 from pymc_dpp.steps.dependants import regression, slab  # noqa: F401 (they register themselves)
-from pymc_dpp.steps.dependants.base import Dependant, families_on
+from pymc_dpp.steps.dependants.base import families_on
 from pymc_dpp.steps.dependants.coordinates import Coordinates
 from pymc_dpp.steps.reader import Reader, as_list
 from pymc_dpp.steps.terms import children_of, depends_on, parameters_of, terms_on
 
 type Row = tuple[int, ...]
 """The index of one subset in a batch."""
-
-
-class Tally(Dependant, ops=[InclusionRV]):
-    """The variable of `track_inclusion`. It has no evidence, and the block fills it."""
-
-    def __init__(self, model: Any, subset: Any, variables: list[Any]) -> None:
-        super().__init__(model, subset, variables)
-        self.name = model.rvs_to_values[variables[0]].name
-        for child in children_of(model, variables):
-            if child not in variables:
-                raise ValueError(
-                    f"`{child.name}` depends on `{variables[0].name}`, which is only the sampler's "
-                    "estimate. Let it depend on the subset."
-                )
-        if any(isinstance(rv.owner.op, SlotsRV) for rv in children_of(model, [subset]) if rv.owner):
-            raise ValueError(
-                f"`track_inclusion` does not apply to `{subset.name}`, whose items are slots: "
-                "their numbering is arbitrary. Read the number in use from the subset's sum."
-            )
-
-    def evidence(self, point: PointType, trust: Trust) -> tuple[Evidence, ...]:
-        return ()
-
-    def draw(self, rng: np.random.Generator, subsets: Subsets) -> dict[str, Numbers]:
-        return {}
 
 
 class BoundTerms:
@@ -94,9 +74,9 @@ class Split:
     """It gives the subset's `Target` at any point. The subset may be fixed, as after `pm.do`."""
 
     def __init__(self, model: Any, subset: Any) -> None:
-        hanging = [kind(model, subset, variables) for kind, variables in families_on(model, subset)]
-        self.dependants = [one for one in hanging if not isinstance(one, Tally)]
-        self.tally_name = next((one.name for one in hanging if isinstance(one, Tally)), None)
+        families, tallies = families_on(model, subset), _tallies(model, subset)
+        self.dependants = [kind(model, subset, variables) for kind, variables in families]
+        self.tally_name = model.rvs_to_values[tallies[0]].name if tallies else None
         self.name = self.size_name = self.builder = size = None
         if subset in model.free_RVs:
             indicators, size = model.rvs_to_values[subset], free_size(model, subset)
@@ -112,15 +92,13 @@ class Split:
         accounted = [rv for dependant in self.dependants for rv in dependant.accounted]
         rules, self._requirements = list[Any](), NO_REQUIREMENTS
         # The chains on bases know nothing of heredity, so for them it is a term like any other.
-        if self.name is not None and not isinstance(
-            subset.owner.op, ProjectionDPPRV | SpanningTreeRV
-        ):
+        if self.name and not isinstance(subset.owner.op, ProjectionDPPRV | SpanningTreeRV):
             rules, self._requirements = rules_on(model, subset)
-        tallies = [rv for one in hanging if isinstance(one, Tally) for rv in one.variables]
         terms = terms_on(model, moved, but=[subset, *accounted, *rules, *tallies])
         if size is not None:
             self.size_name = model.rvs_to_values[size].name
-            terms = with_size_of(terms, model.rvs_to_values[size], indicators)
+            count = {model.rvs_to_values[size]: indicators.sum()}
+            terms = [graph_replace(term, count, strict=False) for term in terms]
         continuous = [model.rvs_to_values[rv] for rv in moved if rv not in (subset, size)]
         outer = [term for term in terms if depends_on(term, continuous)]
         inner = [term for term in terms if term not in outer]
@@ -129,16 +107,11 @@ class Split:
         if outer or not all(dependant.exact for dependant in self.dependants):
             self.coordinates = Coordinates(parts)
             """Of what hangs on the subset, if the evidence leaves out terms that read it."""
-            jacobians = [
-                p.log_jacobian for p in parts if model.values_to_rvs[p.value] not in accounted
-            ]
-            total = pt.add(0.0, *outer) - pt.add(0.0, *jacobians)
+            unaccounted = [p for p in parts if model.values_to_rvs[p.value] not in accounted]
+            total = pt.add(0.0, *outer) - pt.add(0.0, *(p.log_jacobian for p in unaccounted))
             self._outer = BoundTerms(total, indicators, self.coordinates)
-        self._readers: list[Any] = [
-            self._read_prior,
-            *filter(None, [self._rest, self._outer]),
-            *self.dependants,
-        ]
+        bound = filter(None, [self._rest, self._outer])
+        self._readers: list[Any] = [self._read_prior, *bound, *self.dependants]
         self.reads = {name for reader in self._readers for name in reader.names}
         """The other value variables on which the block's law depends."""
         own = {model.rvs_to_values[variable].name for variable in self.variables}
@@ -166,9 +139,7 @@ class Split:
 
     def target(self, point: PointType, row: Row = (), trust: Trust = Trust()) -> Target:  # noqa: B008
         prior = scored = self.prior(point, row)
-        evidence = tuple(
-            p for dependant in self.dependants for p in dependant.evidence(point, trust)
-        )
+        evidence = tuple(piece for one in self.dependants for piece in one.evidence(point, trust))
         if evidence and isinstance(prior, FrozenSpanningTree):
             scored = prior.dense  # coefficients on the edges need Gram matrices anyway
         if self.size_name is None:
@@ -176,7 +147,10 @@ class Split:
         elif isinstance(prior.solver, SpectralSolver):
             density = prior.solver.given_any_size
         else:
-            raise NotImplementedError("A free `k` needs a KDPP with a real symmetric kernel.")
+            raise NotImplementedError(
+                f"The free `k` of `{self.name}` needs a KDPP with a real symmetric kernel. Use an "
+                "LEnsemble, with the law of `k` as its `size_prior`."
+            )
         rest = self._rest(point, self._indicators(point), row) if self._rest else None
         return Target(prior, density, evidence, rest, self._requirements)
 
@@ -189,6 +163,24 @@ class Split:
         return np.zeros(self.prior(point).n_items) if self.name is None else point[self.name]
 
 
+def _tallies(model: Any, subset: Any) -> list[Any]:
+    """The variable of `track_inclusion`, if there is one. The block fills it."""
+    hanging = [variable for variable in dependants_in(model) if hangs_on(variable) is subset]
+    tallies = [variable for variable in hanging if isinstance(variable.owner.op, InclusionRV)]
+    for child in set(children_of(model, tallies)).difference(tallies):
+        raise ValueError(
+            f"`{child.name}` depends on `{tallies[0].name}`, which is only the sampler's "
+            "estimate. Let it depend on the subset."
+        )
+    ops = (child.owner.op for child in children_of(model, [subset]) if child.owner)
+    if tallies and any(isinstance(op, SlotsRV) for op in ops):
+        raise ValueError(
+            f"`track_inclusion` does not apply to `{subset.name}`, whose items are slots: their "
+            "numbering is arbitrary. Leave it out, and count them by the subset's sum."
+        )
+    return tallies
+
+
 def _certain(indicators: Numbers) -> FiniteProcess:
     members, identity = np.flatnonzero(indicators), LowRank(np.empty((len(indicators), 0)), 1.0)
     return FrozenKDPP(identity, len(members), include=members, exclude=indicators == 0)
@@ -196,8 +188,7 @@ def _certain(indicators: Numbers) -> FiniteProcess:
 
 def free_size(model: Any, subset: Any) -> Any:
     """The free variable that is the subset's k, or None. Other random supports are refused."""
-    op, size = subset.owner.op, None
-    arguments = dict(zip(op.builder.variables, op.dist_params(subset.owner), strict=True))
+    arguments, size = arguments_of(subset), None
     for name in arguments.keys() & {"k", "include", "exclude"}:
         argument = arguments[name]
         if is_fixed(argument) or not depends_on(argument, model.free_RVs):
@@ -210,12 +201,37 @@ def free_size(model: Any, subset: Any) -> Any:
                 f"`{name}` of the unobserved `{subset.name}` is random, and cannot move alone. "
                 "It moves with the subset only if it is a `k` that is itself a scalar discrete "
                 "variable, on which no other argument or subset depends. Otherwise use an "
-                "LEnsemble with a Potential."
+                "LEnsemble, with a `size_prior` for the size or a Potential for the members."
             )
         size = argument
     return size
 
 
-def with_size_of(terms: list[Any], size: Any, indicators: Any) -> list[Any]:
-    """The same terms, reading k from the indicators."""
-    return [graph_replace(term, {size: indicators.sum()}, strict=False) for term in terms]
+def has_fixed_size(subset: Any) -> bool:
+    if not is_subset(subset):
+        return False
+    builder, arguments = subset.owner.op.builder, arguments_of(subset)
+    if "k" in arguments:
+        return is_fixed(arguments["k"])
+    has_k = "k" in builder.constants or issubclass(builder.frozen, FrozenKDPP)
+    return has_k or builder.size is not None
+
+
+def taken_along(model: Any, subset: Any) -> list[Any]:
+    """Variables of PyMC's own that the subset's step moves, and that need no other step."""
+    size = free_size(model, subset) if subset in model.free_RVs else None
+    families = families_on(model, subset)
+    others = [rv for kind, own in families for rv in kind.taken_along(model, subset, own)]
+    return others if size is None else [size, *others]
+
+
+def prior_inclusion(model: Any, subset: Any) -> Floats | None:
+    """Under any `Heredity`. None where they would need an integral, or cannot be found."""
+    op, (rules, requirements) = subset.owner.op, rules_on(model, subset)
+    others = [one for one in model.potentials if one not in rules and depends_on(one, [subset])]
+    if others or subset.ndim != 1 or op.builder.has_costly_normaliser:
+        return None
+    if not has_fixed_arguments(subset):
+        return None
+    prior = op.builder.process(list(map(evaluate, op.dist_params(subset.owner))))
+    return conditioned_inclusion(prior, requirements)

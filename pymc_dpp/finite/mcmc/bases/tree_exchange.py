@@ -19,7 +19,7 @@ from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.callback import has_failed, log_rest
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, routine
 from pymc_dpp._compiled.stream import Stream, below, choose, happens, warm_up
-from pymc_dpp.finite.mcmc.bases.chain import BasisChain
+from pymc_dpp.finite.mcmc.chain import BasisChain
 from pymc_dpp.finite.mcmc.plan import Plan
 from pymc_dpp.finite.processes.trees import FrozenSpanningTree
 from pymc_dpp.finite.trees.graph import Arcs

@@ -18,9 +18,9 @@ from pymc_dpp._compiled.callback import has_failed, log_rest
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner
 from pymc_dpp._compiled.lanes import WIDTH
 from pymc_dpp._compiled.stream import Stream, uniform, warm_up
-from pymc_dpp.finite.mcmc.bases.chain import BasisChain
 from pymc_dpp.finite.mcmc.bases.chord import Chord, choose_tile, make_chord, zeros
 from pymc_dpp.finite.mcmc.bases.tableau import factorise
+from pymc_dpp.finite.mcmc.chain import BasisChain
 from pymc_dpp.finite.mcmc.plan import Plan
 from pymc_dpp.finite.mcmc.target import Target
 from pymc_dpp.finite.processes.trees import FrozenSpanningTree

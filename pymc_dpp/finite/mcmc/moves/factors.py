@@ -11,15 +11,16 @@ which is orthogonal to all their others. The same row operations keep all three 
 and a dual's "distance" is minus its squared length.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_dpp._compiled.arrays import Bools, Floats, Ints, Numbers
-from pymc_dpp._compiled.jit import compiled, inner, on_demand, routine
-from pymc_dpp._compiled.lanes import WIDTH, aligned, combine, load, padded, store
+from pymc_dpp._compiled.jit import inner, on_demand, routine
+from pymc_dpp._compiled.lanes import WIDTH, aligned, combine, load, store
 from pymc_dpp.finite.mcmc.evidence import DETERMINANT, TOLERANCE, log_fit
-from pymc_dpp.finite.mcmc.moves.pool import Pool, log_odds_of
+from pymc_dpp.finite.mcmc.moves.pool import Pool, log_odds_of, whole_lanes
 from pymc_dpp.linalg.minors import rounding_level
 
 SIZE, UPDATES = 0, 1
@@ -66,53 +67,44 @@ class Factors(NamedTuple):
 
 
 @inner
-def widest(pool: Pool) -> int:
-    most = 1
-    for term in range(len(pool.grams)):
-        for item in range(len(pool.items) if pool.grouped[term] else 0):
-            most = max(most, pool.starts[term, item + 1] - pool.starts[term, item])
-    return most
-
-
-@inner
 def response_of(pool: Pool) -> int:
     return pool.grams.shape[1] - 1
 
 
-@compiled
 def allocate(pool: Pool) -> Factors:
-    n_terms, n_columns, n_lanes, most = (
-        len(pool.grams),
-        response_of(pool),
-        len(pool.odds),
-        widest(pool),
-    )
+    (n_terms, n_rows, _), n_lanes, widest = pool.grams.shape, len(pool.odds), pool.widest()
     capacity = min(len(pool.items), pool.largest) + 1
-    rank = min(n_columns + 1, capacity * most)
-    width = padded(n_columns + 2 + rank)
+    rank = min(n_rows, capacity * widest)
+    width = whole_lanes(n_rows + rank)
+    lists, by_column = np.empty((4, capacity), np.int64), _aligned(3, n_terms, width)
+    by_item = _aligned(5, n_lanes)
     return Factors(
-        np.zeros(2, np.int64),
-        np.empty(capacity, np.int64),
-        np.empty(capacity, np.int64),
-        np.empty(capacity, np.int64),
-        np.empty(capacity, np.int64),
-        aligned(n_lanes),
-        np.zeros(1),
-        np.zeros(n_terms, np.int64),
-        np.empty((n_terms, rank), np.int64),
-        aligned(n_terms * rank * width).reshape(n_terms, rank, width),
-        aligned(n_terms * width).reshape(n_terms, width),
-        aligned(n_terms * width).reshape(n_terms, width),
-        np.empty((n_terms, n_columns, most - 1)),
-        np.empty((n_terms, rank)),
-        aligned(n_terms * width).reshape(n_terms, width),
-        aligned(n_lanes),
-        aligned(3 * n_lanes).reshape(3, n_lanes),
-        np.empty((most + 1, most)),
-        np.zeros(n_lanes, np.bool_),
-        np.empty_like(pool.bordered),
-        np.zeros((2, n_lanes)),
+        counts=np.zeros(2, np.int64),
+        members=lists[0],
+        candidate=lists[1],
+        previous=lists[2],
+        order=lists[3],
+        open_odds=by_item[0],
+        remainder=np.zeros(1),
+        ranks=np.zeros(n_terms, np.int64),
+        held=np.empty((n_terms, rank), np.int64),
+        coordinates=_aligned(n_terms, rank, width),
+        distances=by_column[0],
+        alignments=by_column[1],
+        overlaps=np.empty((n_terms, n_rows - 1, widest - 1)),
+        direction=np.empty((n_terms, rank)),
+        along=by_column[2],
+        weights=by_item[1],
+        work=by_item[2:],
+        square=np.empty((widest + 1, widest)),
+        marks=np.zeros(n_lanes, np.bool_),
+        lu=np.empty_like(pool.bordered),
+        tally=np.zeros((2, n_lanes)),
     )
+
+
+def _aligned(*shape: int) -> Floats:
+    return aligned(math.prod(shape)).reshape(shape)
 
 
 @inner

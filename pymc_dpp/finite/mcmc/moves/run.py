@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pymc_dpp._compiled.arrays import Floats, Ints
+from pymc_dpp._compiled.arrays import Floats, Ints, Subsets
 from pymc_dpp._compiled.callback import has_failed
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, on_demand
 from pymc_dpp._compiled.reference import by_reference
-from pymc_dpp._compiled.stream import Stream, below, happens, warm_up
+from pymc_dpp._compiled.stream import Stream, below, happens, new_stream, warm_up
 from pymc_dpp.finite.mcmc.moves.factors import (
     CHANCES,
     DWELLING,
@@ -87,40 +87,59 @@ def one_run(stream: Stream, whole_pool: Pool, all_factors: Factors, moves: int) 
 
 
 @inner
-def record(pool: Pool, members: Ints, items: Ints, offsets: Ints, draw: int) -> None:
-    offsets[draw + 1] = offsets[draw] + len(members)
+def record(items: Ints, members: Ints, draws: Subsets, draw: int) -> None:
+    draws.offsets[draw + 1] = draws.offsets[draw] + len(members)
     for slot in range(len(members)):
-        items[offsets[draw] + slot] = pool.items[members[slot]]
+        draws.items[draws.offsets[draw] + slot] = items[members[slot]]
 
 
 @inner
-def _take_tally(pool: Pool, tally: Floats, moves: int, inclusion: Floats) -> None:
+def _take_tally(
+    smoothing: Floats, jump_share: float, tally: Floats, moves: int, inclusion: Floats
+) -> None:
     """A blend of two unbiased estimates: from resampling's chances, and from the time spent in."""
-    resampled = moves * (1 - pool.jump_share)
-    for item in range(len(pool.smoothing)):
+    resampled = moves * (1 - jump_share)
+    for item in range(len(smoothing)):
         dwelling, chance = tally[DWELLING, item] / moves, tally[CHANCES, item] / resampled
-        inclusion[item] = dwelling + pool.smoothing[item] * (chance - dwelling)
+        inclusion[item] = dwelling + smoothing[item] * (chance - dwelling)
         tally[DWELLING, item] = tally[CHANCES, item] = 0.0
 
 
 @compiled
+def _run(
+    stream: Stream,
+    pool: Pool,
+    factors: Factors,
+    starts: Subsets,
+    moves: int,
+    draws: Subsets,
+    acceptance: Floats,
+    inclusion: Floats,
+) -> None:
+    warm_up(stream)
+    ends, each = starts.offsets, len(acceptance) // (len(starts.offsets) - 1)
+    for draw in range(len(acceptance)):
+        if draw % each == 0:
+            restart(pool, factors, starts.items[ends[draw // each] : ends[draw // each + 1]])
+        acceptance[draw] = one_run(stream, pool, factors, moves) / moves
+        record(pool.items, factors.members[: factors.counts[SIZE]], draws, draw)
+        _take_tally(pool.smoothing, pool.jump_share, factors.tally, moves, inclusion[draw])
+
+
+def room_for(n_draws: int, factors: Factors) -> Subsets:
+    """For `record` to fill."""
+    return Subsets(np.empty(n_draws * len(factors.members), np.int64), np.zeros(n_draws + 1, int))
+
+
 def run_moves(
-    stream: Stream, pool: Pool, starts: Ints, ends: Ints, n_draws: int, moves: int
-) -> tuple[Ints, Ints, Floats, Floats]:
+    rng: np.random.Generator, pool: Pool, starts: Subsets, n_draws: int, moves: int
+) -> tuple[Subsets, Floats, Floats]:
     """From each start (positions, forced ones first), record a draw every `moves` moves.
 
-    Returns the draws' item numbers, their offsets, the share of moves that changed each, and any
-    tally of inclusion by position.
+    Returns the draws, the share of moves that changed each, and any tally of inclusion by position.
     """
-    warm_up(stream)
-    factors, count = allocate(pool), n_draws * (len(ends) - 1)
-    items = np.empty(count * len(factors.members), np.int64)
-    offsets, acceptance = np.zeros(count + 1, np.int64), np.zeros(count)
+    factors, count = allocate(pool), n_draws * (len(starts.offsets) - 1)
+    draws, acceptance = room_for(count, factors), np.empty(count)
     inclusion = np.empty((count, len(pool.smoothing)))
-    for draw in range(count):
-        if draw % n_draws == 0:
-            restart(pool, factors, starts[ends[draw // n_draws] : ends[draw // n_draws + 1]])
-        acceptance[draw] = one_run(stream, pool, factors, moves) / moves
-        record(pool, factors.members[: factors.counts[SIZE]], items, offsets, draw)
-        _take_tally(pool, factors.tally, moves, inclusion[draw])
-    return items[: offsets[count]], offsets, acceptance, inclusion
+    _run(new_stream(rng), pool, factors, starts, moves, draws, acceptance, inclusion)
+    return Subsets(draws.items[: draws.offsets[-1]], draws.offsets), acceptance, inclusion

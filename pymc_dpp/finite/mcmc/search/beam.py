@@ -41,7 +41,7 @@ def best_of_each_size(chain: LocalChain, term: Evidence, work: float) -> Iterato
         return
     strongest = np.argsort(-np.abs(term.response[free]), kind="stable")[:room]
     columns = np.append(forced, free[strongest])
-    items = columns if term.starts is None else term.starts.searchsorted(columns, "right") - 1
+    items = term.items_of(columns)
     gram = np.empty((len(columns),) * 2, np.float32)
     for rows in row_blocks(*gram.shape):
         gram[rows] = term.gram.cross(columns[rows], columns)

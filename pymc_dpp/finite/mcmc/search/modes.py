@@ -31,6 +31,7 @@ _CLIMBING = 1e8
 """Nanoseconds, roughly, for one set of starts."""
 _BEAM_DRAWS, _MOST_BEAM_WORK = 750, 1.5e9
 """A shared beam search may cost as much as so many draws, up to so many nanoseconds in all."""
+_QUICK_BEAM_WORK = 1e6
 _DEEPEST = 8.0
 """In nats. Single moves hardly ever leave a mode that stands so far above its neighbours."""
 _SETTLE, _COOL = ((1.0, 12),), ((3.0, 4), (20.0, 4))
@@ -83,34 +84,32 @@ def find_modes(
     found = _climb(chain, rng, plan, [members, *_possible(target, known)], _COOL)
     if thorough and target.rest is not None and not isinstance(target.density.minors, OnDemand):
         count = min(_RESTARTS, int(_CLIMBING / (1 + plan.typical_size) ** 3))
-        restarts = [
-            target.requirements.without_orphans(target.prior.start(rng)) for _ in range(count)
-        ]
-        restarts = _possible(target, restarts)
+        draws = (target.prior.start(rng) for _ in range(count))
+        restarts = _possible(target, list(map(target.requirements.without_orphans, draws)))
         found += _climb(chain, rng, plan, restarts, _SETTLE + _COOL)
-    if thorough and chain.free.any() and any(term.response is not None for term in chain.terms):
+    if thorough and chain.free.any() and chain.regressions:
         if plan.lasting and LARGEST_WHOLE_POOL < target.n_items <= LARGEST_LASTING_POOL:
             # All chains share one search. It ignores which comes first, so cores change nothing.
             if "elimination" not in chain.found:
                 even = Plan(1, np.full(target.n_items, 1 / target.n_items), 1.0, lasting=True)
                 chain.found["elimination"] = _explore(chain, np.random.default_rng(0), even, [])
             found += chain.found["elimination"]
-            thorough = _is_far_better(target, found[0], chain.found["elimination"])
+            thorough = is_far_better(target, found[0], chain.found["elimination"])
         found += _explore(chain, rng, plan, found[:1]) if thorough else []
     distinct = _distinct(found)
     scores = target.logp(Subsets.from_list(distinct))
     return _varied(chain, Modes(distinct, scores - scores[0]))
 
 
-def beam_modes(chain: LocalChain, plan: Plan) -> list[Ints]:
+def beam_modes(chain: LocalChain, plan: Plan, thorough: bool) -> list[Ints]:
     """The best that a beam search finds, where the moves see only some of the items at a time.
 
     It takes one of a few budgets and reads nothing else of the plan, so that chains can share it.
     """
-    terms = [term for term in chain.terms if term.response is not None]
+    terms = chain.regressions
     if plan.has_whole_pool or not terms:
         return []
-    affordable = least_work(chain)
+    affordable = least_work(chain) if thorough else _QUICK_BEAM_WORK
     if plan.lasting:  # all chains share it
         affordable = max(2 * affordable, _BEAM_DRAWS * plan.moves * chain.move_cost(plan))
     cuts = int(max(np.log(_MOST_BEAM_WORK / affordable) / np.log(4), 0))
@@ -132,7 +131,7 @@ def _explore(
         return []
     base, neighbours = found[0], neighbourhoods(chain, np.argsort(-plan.proposal, kind="stable"))
     # Another search pays only beside a mode that is much better than any so far.
-    while len(searched) < _MOST_BASES and _is_far_better(target, base, searched):
+    while len(searched) < _MOST_BASES and is_far_better(target, base, searched):
         starts = _possible(target, list(hidden_sets(chain, rng, base, neighbours)))
         found += _climb(chain, rng, plan, starts[:_MOST_STARTS], _SETTLE + _COOL)
         searched.append(base)
@@ -140,7 +139,7 @@ def _explore(
     return found
 
 
-def _is_far_better(target: Target, subset: Ints, others: list[Ints]) -> bool:
+def is_far_better(target: Target, subset: Ints, others: list[Ints]) -> bool:
     scores = target.logp(Subsets.from_list([subset, *others]))
     return bool(scores[0] > scores[1:].max(initial=-np.inf) + NEGLIGIBLE)
 
@@ -151,7 +150,7 @@ def _varied(chain: LocalChain, modes: Modes) -> Modes:
     Near-copies make many of each mode, so those that span something new come first.
     """
     order = [0, *(1 + np.argsort(-modes.scores[1:], kind="stable"))]
-    terms = [term for term in chain.terms if term.response is not None]
+    terms = chain.regressions
     if len(order) <= _FEW_MODES or not terms:
         return modes.take(order[:_MOST_MODES])
     if len(order) > _MOST_MODES:  # a mode adds error in proportion to its weight times its stay
