@@ -111,6 +111,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--output must be a new picture in a folder that exists")
     try:
         X, y = read_table(options)
+        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
         if options.shuffle:
             X = X.sample(frac=1, random_state=options.seed)
             y = y.loc[X.index]

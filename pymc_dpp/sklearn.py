@@ -1,6 +1,7 @@
 """`select` as scikit-learn estimators, which predict and also select features."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_dpp._checks.inputs import from_polars
+from pymc_dpp._checks.inputs import from_polars, list_labels
 from pymc_dpp._compiled.arrays import Bools, Floats
 from pymc_dpp.kernels.columns import Flats, as_table
 from pymc_dpp.workflows.selection import select
@@ -97,9 +98,12 @@ class _Selection(SelectorMixin, BaseEstimator):
             self._varies = Flats(X.shape[0]).take_out(as_table(X, "X")).lengths > 0
         if not self._varies.any():
             raise ValueError("Every column of `X` is constant, so there is nothing to select.")
-        lengths: dict[str, Any] = {"draws": self.draws, "tune": self.tune}
+        table, lengths = self._columns(X), dict[str, Any](draws=self.draws, tune=self.tune)
+        dtypes = table.dtypes.items() if isinstance(table, pd.DataFrame) else ()
+        factors = (name for name, dtype in dtypes if not is_numeric(dtype))
+        self._levels = {name: table[name].astype(object).value_counts().index for name in factors}
         self.fit_ = select(
-            self._columns(X),
+            table,
             y,
             family=self._family,
             size_prior=self.size_prior,
@@ -117,6 +121,14 @@ class _Selection(SelectorMixin, BaseEstimator):
     def _mean(self, X: Any) -> Floats:
         check_is_fitted(self)
         table = self._columns(self._validate(X, reset=False))
+        for name, levels in self._levels.items():  # a fold may also hold all of a rare level
+            if (unseen := table[name].notna() & ~table[name].isin(levels)).any():
+                message = (
+                    f"The fit never saw {list_labels(table[name][unseen].unique())} in {name!r}, "
+                    f"so those rows get its most common level, {levels[0]!r}."
+                )
+                warnings.warn(message, stacklevel=3)
+                table[name] = table[name].astype(object).mask(unseen, levels[0])
         return np.array(self.fit_.predict(table, intervals=False)["mean"])
 
     def _get_support_mask(self) -> Bools:
@@ -127,7 +139,8 @@ class _Selection(SelectorMixin, BaseEstimator):
 class DPPRegressor(RegressorMixin, _Selection):
     """A linear regression averaged over subsets of the features, and a selector of features.
 
-    A table's text and categorical columns are factors, each selected as a whole.
+    A table's text and categorical columns are factors, each selected as a whole. A new level is
+    predicted as the most common one, with a warning.
 
     Parameters
     ----------

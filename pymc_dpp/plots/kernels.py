@@ -167,7 +167,7 @@ class _Matrix:
         return self.matrix.n_items if isinstance(self.matrix, Lazy) else len(self.matrix.main)
 
     def block(self, items: Ints) -> Numbers:
-        require_dense_fit((len(items),) * 2, "items")
+        require_dense_fit((len(items),) * 2, "items", "Name fewer.")
         if isinstance(self.matrix, DiagPlusLowRank):
             return self.matrix.block(items)
         scales = np.exp(self.matrix.log_diagonal[items] / 2)
@@ -184,6 +184,8 @@ class _Matrix:
             core = matrix.right.T @ matrix.left
             values = np.append(_eigenvalues(core), np.zeros(count - len(core))) + matrix.main[0]
         else:
+            remedy = "Plot an approximation, `kernels.nystrom(source, rank)`."
+            require_dense_fit((count, count), "source", remedy)
             values = _eigenvalues(self.block(np.arange(count)))
         moduli = np.sort(np.abs(values))[::-1]
         return moduli[moduli > SHOWN_RANK * moduli[0]]
@@ -207,7 +209,10 @@ def _read_kernels(source: Any, query: TraceQuery) -> dict[str, _Matrix]:
     if (marginal := source.factored_marginal()) is not None:
         return {f"marginal kernel of {name}": _Matrix(marginal, source.labels)}
     if not isinstance(source, EnsembleProcess):
-        raise ValueError("`source` has neither a marginal nor a likelihood kernel. Pass its `L`.")
+        raise ValueError(
+            "`source` has neither a marginal nor a likelihood kernel. Pass its `L`, or "
+            "`kernels.LowRank` of its features."
+        )
     return {f"L of {name}": _view(source.solver.kernel)}
 
 

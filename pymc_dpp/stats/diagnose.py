@@ -10,14 +10,19 @@ import numpy as np
 import xarray as xr
 
 from pymc_dpp.stats.draws import SubsetDraws
-from pymc_dpp.stats.findings import Finding, check_patterns, check_subset, least_ess, remedies
+from pymc_dpp.stats.findings import (
+    DRAW_MORE,
+    Finding,
+    check_patterns,
+    check_subset,
+    least_ess,
+    remedies,
+)
 from pymc_dpp.stats.notes import patterns_in, sampler_stats
 from pymc_dpp.stats.reading import TraceQuery
 from pymc_dpp.stats.slots import without_numbering
 from pymc_dpp.stats.tables import ONE_CHAIN
 from pymc_dpp.steps.base import SPARE_SLOTS
-
-_DRAW_MORE = "Draw more."
 
 
 def diagnose(
@@ -87,7 +92,7 @@ def diagnose(
     misfits = check_patterns(dt) if var_names is None and group == "posterior" else {}
     dataset = query.dataset(dt)
     first = query.select(dataset[subsets[0].variable if subsets else query.names(dataset)[0]])
-    sizes = {dim: first.sizes[dim] for dim in query.dims(first)}
+    sizes = {dim: first.sizes[dim] for dim in query.dims(first)[:2]}  # a third pools a batch
     chains = next(iter(sizes.values())) if len(sizes) > 1 else 1
     options |= {"rhat_max": rhat_max, "ess_threshold": least_ess(chains, ess_threshold)}
     others = other_variables(dt, query, subsets, query.names(dataset))
@@ -165,11 +170,11 @@ def _failed_limits(details: dict[str, Any], ess: Any, threshold: int) -> Iterato
     low = {name: ess[name].min() for name in ess if (ess[name] < threshold).any()}
     if low := {name: v.min() for name, v in details["ess"]["ess_values"].items()} | low:
         listed = ", ".join(f"`{name}` ({float(value):.0f})" for name, value in low.items())
-        yield Finding("ess", f"The ESS is too low for {listed}.", list(low), _DRAW_MORE)
+        yield Finding("ess", f"The ESS is too low for {listed}.", list(low), DRAW_MORE)
     if high := dict(details["rhat"]["rhat_values"]):
         listed = ", ".join(f"`{name}` ({float(r.max()):.3f})" for name, r in high.items())
         message = f"R-hat is above {details['rhat']['threshold']:g} for {listed}."
-        yield Finding("rhat", message, list(high), _DRAW_MORE)
+        yield Finding("rhat", message, list(high), DRAW_MORE)
 
 
 def _report(title: str, found: list[Finding], advice: list[str] | None = None) -> list[str]:

@@ -47,7 +47,10 @@ def exact_posterior(model: Any = None, var_name: str | None = None) -> SubsetDra
     [0.5, 0.75]
     """
     if model is not None and not hasattr(model, "free_RVs"):
-        raise TypeError(f"`model` must be the PyMC model itself, not a {type(model).__name__}.")
+        raise TypeError(
+            f"`model` must be the PyMC model itself, not a {type(model).__name__}."
+            + " Pass `fit.model`." * hasattr(model, "idata")
+        )
     with modelcontext(model) as model:
         subset = _small_subset(model, var_name)
         check_model(model)

@@ -18,6 +18,9 @@ from pymc_dpp.stats.reading import TraceQuery
 from pymc_dpp.steps.base import SLOTS_LOGP, SPARE_SLOTS
 from pymc_dpp.steps.subsets.methods import FROM_START, MISSED_ODDS
 
+DRAW_MORE = "Draw more."
+_SHORT_CHAIN = 200
+"""With fewer draws, even independent ones may fail the checks, so more moves are no cure."""
 _LEVEL = 1e-3
 """The chance that chains which agree are said not to, over all items together."""
 _LEAST_GAP, _MODE_GAP = 0.02, 0.5
@@ -52,7 +55,7 @@ def check_subset(
 ) -> Iterator[Finding]:
     if draws.shape[1] < FEWEST_DRAWS:
         message = f"{draws.shape[1]} draws a chain are too few to judge."
-        yield Finding("short", message, [], "Draw more.")
+        yield Finding("short", message, [], DRAW_MORE)
         return
     stats, threshold = sampler_stats(dt), least_ess(len(draws.chains), ess_threshold)
     from_start, missed_odds, spare_slots, slots_logp = (
@@ -86,18 +89,23 @@ def remedies(dt: Any, draws: SubsetDraws, found: list[Finding], others_lag: bool
     is_slots = draws.variable + SPARE_SLOTS in stats
     fixed_size = not np.ptp(draws.sizes) if draws.fixed_size is None else draws.fixed_size
     key = "slot_moves" if is_slots else "subset_moves"
-    if key in stats:
+    stuck = any(finding.check in ("frozen", "modes", "missed") for finding in found)
+    if key in stats and (stuck or draws.shape[1] >= _SHORT_CHAIN):
         # As a keyword, since a step cannot be made for `select`, which builds its own model.
         step = "birth_death" if is_slots else "basis_exchange" if fixed_size else "add_delete_swap"
-        stuck = any(finding.check in ("frozen", "modes", "missed") for finding in found)
         moves = int(stats[key].max()) * (20 if stuck else 4)
         mixing = f'Give the step more `moves`, as in `{step}={{"moves": {moves}}}`'
         mixing += "." if stuck else ", or draw more."
+    elif key in stats or is_slots:
+        mixing = DRAW_MORE
     else:
-        mixing = "Draw more." if is_slots else "Draw more, or give the step more `moves`."
-    if others_lag and not is_slots and "energy" in stats:
-        mixing += " If the variables of NUTS are what holds it back, only more draws will help."
-    return list(dict.fromkeys(finding.remedy or mixing for finding in found))
+        mixing = "Give the step more `moves`, or draw more."
+    advice = dict.fromkeys(finding.remedy or mixing for finding in found)
+    if mixing in advice and mixing.endswith("or draw more."):
+        advice.pop(DRAW_MORE, None)
+        if others_lag and not is_slots and "energy" in stats:
+            advice["If the variables of NUTS are what holds it back, only draws will help."] = None
+    return list(advice)
 
 
 def check_patterns(dt: Any) -> dict[str, list[Finding]]:
@@ -271,4 +279,4 @@ def _slow_coefficients(draws: SubsetDraws, threshold: float) -> Iterator[Finding
                 f"`{name}` mixes slowly on {list_labels(draws.items[culprits])}, with an ESS as "
                 f"low as {ess.min():.0f}, below {threshold:g}."
             )
-            yield Finding("coefficients", message, draws.items[culprits].tolist(), "Draw more.")
+            yield Finding("coefficients", message, draws.items[culprits].tolist(), DRAW_MORE)

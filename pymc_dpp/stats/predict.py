@@ -1,5 +1,6 @@
 """Predictions from the trace of a regression, with no model and no `pm.Data` between."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -108,8 +109,8 @@ def _regression_name(posterior: xr.Dataset, name: str | None) -> str:
     names = [stem for stem in stems if {stem + COEFFICIENTS, stem + SIGMA} <= set(posterior)]
     if not names:
         raise ValueError(
-            "`idata` lacks the coefficients, intercept and sigma of a LinearRegression. For other "
-            "models, use `pm.sample_posterior_predictive`."
+            "`idata` lacks the coefficients, intercept and sigma of a LinearRegression. After "
+            "`select`, use `fit.predict`, and for other models `pm.sample_posterior_predictive`."
         )
     if name is None and len(names) == 1:
         return str(names[0])
@@ -139,7 +140,7 @@ def _covariates(
     """The table that holds them, and its argument's name."""
     labels = _labels(coefficients, sigma)
     if covariates is None:
-        if is_default(labels) or labels_of(_as_frame(X_new), 1) is None:
+        if is_default(labels) or labels_of(as_frame(X_new), 1) is None:
             raise ValueError(
                 "The regression has covariates, so give the new rows' in `covariates`."
             )
@@ -157,19 +158,22 @@ def _by_row(value: Any, name: str, rows: pd.Index) -> Floats:
     return vector
 
 
-def _as_frame(table: Any) -> Any:
-    """Whatever has labels, in pandas' form."""
+def as_frame(table: Any) -> Any:
+    """Whatever has labels, in pandas' form. A Series or a dict of single values is one row."""
     table = from_polars(table)
-    if isinstance(table, xr.DataArray) and table.ndim in (1, 2):
-        table = table.to_pandas()
-    if isinstance(table, pd.Series):  # one row of a table
+    table = table.to_pandas() if hasattr(table, "to_pandas") else table
+    if isinstance(table, pd.Series):
         return table.to_frame().T
-    return pd.DataFrame(table) if isinstance(table, dict) else table
+    if isinstance(table, Mapping):
+        return pd.DataFrame(table if any(map(np.ndim, table.values())) else [table])
+    is_records = isinstance(table, list) and all(isinstance(row, Mapping) for row in table)
+    is_structured = isinstance(table, np.ndarray) and table.dtype.names
+    return pd.DataFrame(table) if is_records or is_structured else table
 
 
 def matched(table: Any, items: pd.Index, name: str) -> tuple[Any, pd.Index]:
     """The columns in the trace's order, and the rows' labels."""
-    columns = labels_of(table := _as_frame(table), 1)
+    columns = labels_of(table := as_frame(table), 1)
     # pandas' 0, 1, 2, ... name nothing, unless those numbers are the fit's names too.
     if columns is not None and (not is_default(columns) or _reorders(items, columns)):
         table = table.iloc[:, _positions(items, columns, name)]

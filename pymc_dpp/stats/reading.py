@@ -138,7 +138,7 @@ class TraceQuery:
             raise ValueError(
                 f"There are {len(others) + 1} subsets, such as `{first.name}` and "
                 f"`{others[0].name}`. Choose one with `var_names` or `coords`, or pool a batch "
-                "with `sample_dims`."
+                "by adding its dimension to `sample_dims=['chain', 'draw']`."
             )
         return first
 

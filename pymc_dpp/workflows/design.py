@@ -129,7 +129,8 @@ class _Block:
             if (broken := (misses > _BROKEN_RELATION * spreads).any(axis=1)).any():
                 raise ValueError(
                     f"Row {describe(rows, int(broken.argmax()))} has a combination of values that "
-                    f"the fit never saw, so the effect of {label_of(self.term)!r} is unknown there."
+                    f"the fit never saw, so the effect of {label_of(self.term)!r} is unknown there. "
+                    "Leave that row out."
                 )
         if self._on_margins is not None:
             columns = self._on_margins.residuals(columns, margins)
@@ -208,7 +209,7 @@ def _needs(candidates: list[Term], always: list[Term]) -> dict[int, list[int]]:
                 raise ValueError(
                     f"`{name}` has {label_of(term)!r} without {list_labels(lacking)}, so the "
                     "result would depend on zeros and reference levels. Write "
-                    f"{' * '.join(str(one.label) for one in term)!r}, or put a plain product of "
+                    f"{' * '.join(one.spelt for one in term)!r}, or put a plain product of "
                     "numbers inside `I()`."
                 )
     return {

@@ -9,7 +9,7 @@ import scipy
 
 from pymc_dpp._checks.inputs import describe, list_labels
 from pymc_dpp._compiled.arrays import Floats
-from pymc_dpp.workflows.variables import Factor, levels_of
+from pymc_dpp.workflows.variables import Factor, levels_of, stray_word
 
 FAMILIES = ("gaussian", "bernoulli", "binomial", "poisson", "negative_binomial")
 LOGISTIC = ("bernoulli", "binomial")
@@ -51,13 +51,18 @@ def read_response(
     if family == "bernoulli" or (family == "binomial" and is_text and table.shape[1] == 1):
         return _binary(first, label, weights)
     if is_text:
+        levels = levels_of(first)
+        remedy = f"Correct or blank {stray_word(levels) or 'any words'}, then use `pd.to_numeric`."
         raise ValueError(
-            f"The response {label!r} must hold numbers, but it holds "
-            f"{list_labels(levels_of(first))}. For two classes, pass `family='bernoulli'`."
+            f"The response {label!r} must hold numbers, but it holds {list_labels(levels, 3)}. "
+            + ("For two classes, pass `family='bernoulli'`." if len(levels) == 2 else remedy)
         )
     values, trials = first.to_numpy(dtype=float), ones
     if family == "binomial" and table.shape[1] == 1:
-        remedy = "Give 'successes + failures ~ ...', or proportions with their trials as `weights`."
+        remedy = (
+            "Give 'successes + failures ~ ...', or those two columns as `y`, or proportions with "
+            "their trials as `weights`."
+        )
         _require(table, (values >= 0) & (values <= 1), label, f"proportions. {remedy}")
         values, trials, weights = values * weights, weights, ones
         whole = (np.abs(values - values.round()) <= _WHOLE_COUNT) & (trials % 1 == 0)
@@ -81,9 +86,10 @@ def read_response(
 def _binary(values: pd.Series, label: str, weights: Floats) -> Response:
     levels = levels_of(values[weights > 0])
     if len(levels) != 2:
+        remedy = " To set one against the others, write \"I(column == 'that one') ~ ...\"."
         raise ValueError(
             f"The response {label!r} must have two classes, but it has {len(levels)}: "
-            f"{list_labels(levels)}."
+            f"{list_labels(levels)}." + remedy * (len(levels) > 2)
         )
     events = (values == levels[1]).to_numpy(dtype=float)
     return Response(events, np.ones(len(values)), weights, levels.tolist()[1])

@@ -18,6 +18,13 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
+_FROM_R = {
+    "factor": "write `C` in the place of `factor`",
+    "as.factor": "write `C` in the place of `as.factor`",
+    "ns": "write `cr` in the place of `ns`",
+    "offset": "take `offset` out of the formula, and pass its argument as `offset='...'`",
+}
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -26,6 +33,12 @@ class Variable:
     label: Hashable = field(compare=False)
     columns: tuple[Hashable, ...]
     code: str | None = None
+
+    @property
+    def spelt(self) -> str:
+        """As a formula must write it."""
+        text = str(self.label)
+        return text if self.code or text.isidentifier() else f"`{text}`"
 
 
 type Term = tuple[Variable, ...]
@@ -110,12 +123,13 @@ class Parser:
             quoted[alias := f"_quoted_{len(quoted)}"] = self._find(match[1], name)
             return alias
 
-        tree = ast.parse(re.sub("`([^`]*)`", unquote, token.token).strip(), mode="eval")
-        for node in ast.walk(tree):  # habits from R
-            if isinstance(node, ast.BitXor):
-                raise ValueError(f"In {token.token!r}, `^` is not a power. Write `**`.")
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "factor":
-                raise ValueError(f"In {token.token!r}, write `C` in the place of `factor`.")
+        code = re.sub("`([^`]*)`", unquote, token.token).strip()
+        for function in re.findall(r"([\w.]+)\(", code):
+            if function in _FROM_R:
+                raise ValueError(f"In {token.token!r}, {_FROM_R[function]}.")
+        tree = ast.parse(code, mode="eval")
+        if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+            raise ValueError(f"In {token.token!r}, `^` is not a power. Write `**`.")
         renamer = _Renamer(self._columns, quoted)
         code = ast.unparse(renamer.visit(tree))
         return Variable(token.token, tuple(renamer.found), code)
@@ -128,10 +142,11 @@ class Parser:
             return spelt[str(wanted)]
         folded = {text.casefold(): text for text in spelt}
         close = difflib.get_close_matches(str(wanted).casefold(), folded, n=1)
+        has_signs = not all(map(str.isidentifier, spelt))
         raise ValueError(
             f"`{name}` names {wanted!r}, but the table has no such column."
             + "".join(f" The nearest is {folded[text]!r}." for text in close)
-            + " A name with spaces or signs goes between backticks." * any(" " in s for s in spelt)
+            + " A name with spaces or signs goes between backticks." * has_signs
         )
 
     def _right_side(self, terms: SimpleFormula, name: str) -> list[Term]:

@@ -23,12 +23,14 @@ from pymc_dpp.workflows.tables import Problem, read_problem
 
 _SAMPLING = {"chains": 4, "cores": 1, "progressbar": False}
 """Most fits are over before other processes would have started, or a progress bar been drawn."""
-_OF_STEPS = ("add_delete_swap", "nuts", "target_accept")
+_OF_STEPS = ("add_delete_swap", "basis_exchange", "nuts", "target_accept")
 _WIDE = 500
 """With more terms, the trace is a large part of a Gaussian fit's time, so it is kept shorter."""
 _DRAW = ["chain", "draw"]
 _MOST_CELLS = 2**22
 """Draws times rows, in one block of predictions."""
+_NOISELESS = 1e18
+"""A Poisson mean whose noise is negligible. NumPy refuses one that is ten times as large."""
 
 
 def select(
@@ -229,8 +231,9 @@ class Fit:
         data : table, array or sparse matrix
             A table's columns are matched by name, and its other columns are ignored. An array's are
             taken in the order of the fit's `X`. A missing value or an unseen level is an error.
-        offset : vector, optional
-            Needed if the fit's offset was a vector. It replaces one that was a column.
+        offset : vector or number, optional
+            Needed if the fit's offset was a vector. It replaces one that was a column, so 0 gives
+            the rate for one unit of exposure.
         intervals : bool
             False gives the mean alone, which is faster.
         ci_prob, ci_kind : optional
@@ -288,4 +291,5 @@ class Fit:
         if self.family == "negative_binomial":
             alpha = self._draws("y_alpha").ravel()
             means = rng.gamma(alpha, means / alpha)
-        return rng.poisson(means).astype(float)
+        counts = rng.poisson(means.clip(max=_NOISELESS))
+        return np.where(means < _NOISELESS, counts, means)

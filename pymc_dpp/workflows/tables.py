@@ -1,6 +1,6 @@
 """What `select` and `predict` are given, checked and turned into a regression's arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from pymc_dpp._checks.inputs import (
     list_labels,
 )
 from pymc_dpp._compiled.arrays import Bools, Floats
+from pymc_dpp.stats.predict import as_frame
 from pymc_dpp.workflows.design import Design, Matrices, SparseDesign
 from pymc_dpp.workflows.families import Response, read_response
 from pymc_dpp.workflows.formulas import Parser, Term, Variable, column, columns_of, label_of
@@ -43,9 +44,9 @@ class Layout:
 
     def read(self, data: Any, offset: Any) -> tuple[Matrices, Floats, pd.Index]:
         """The new rows' matrices, offsets and labels."""
-        source = _as_source(data.to_frame().T if isinstance(data, pd.Series) else data, "data")
+        source = _as_source(data := as_frame(data), "data")
         rows, is_sparse = _rows_of(source), isinstance(self.design, SparseDesign)
-        is_named = isinstance(data, Mapping | pd.Series) or labels_of(data, 1) is not None
+        is_named = isinstance(data, pd.DataFrame)
         if self.positions is None and not is_named:
             raise TypeError("The fit has a formula, so `data` must be a table with named columns.")
         if (is_sparse or not is_named) and source.shape[1] != len(self.positions):
@@ -62,6 +63,7 @@ class Layout:
             table = _matched(table, list(dict.fromkeys([*self.reads, *more])))
         _complete_rows([table], "Drop those rows, or fill them in.")
         if offset is not None and self.has_offset:
+            offset = np.full(len(rows), offset) if np.isscalar(offset) else offset
             shifts = as_floats(_vectors(offset, "offset", rows), "offset", ndim=1)
         elif offset is not None:
             raise ValueError("The fit has no offset, so `offset` must be left out.")
@@ -121,8 +123,10 @@ def read_problem(
         if name not in roles and (value is not None or name == "y"):
             parts.append(vectors := _vectors(value, name, rows))
             roles[name] = tuple(map(column, vectors))
-    remedy = "Fill them in, or pass `missing='drop'` to leave those rows out."
+    remedy = "Fill them in, or leave those rows out, as `select` does with `missing='drop'`."
     kept = _complete_rows(parts + [source] * is_sparse, remedy if missing == "raise" else None)
+    if kept.sum() < _FEWEST_SPARE_ROWS:
+        _complete_rows(parts, "Too few rows are left. Leave out the emptiest columns instead.")
     table = pd.concat(parts, axis=1)[kept]
     _require_rows(len(table), 0)
     _require_no_leak(data, roles["y"], forced + candidates, source)
@@ -152,11 +156,10 @@ def _as_source(value: Any, name: str) -> Any:
     if scipy.sparse.issparse(value) and value.ndim == 2:
         return scipy.sparse.csr_array(value, dtype=float)
     table = from_polars(value)
-    table = table.to_pandas() if hasattr(table, "to_pandas") else table
-    if not isinstance(table, pd.DataFrame | Mapping) and np.ndim(table) != 2:
+    if isinstance(table, pd.Series) or np.ndim(table := as_frame(table)) != 2:
         raise TypeError(
-            f"`{name}` must be a table or a matrix, not a {type(value).__name__} of "
-            f"{np.ndim(table)} dimensions. Call `select(formula, table)` or `select(X, y)`."
+            f"`{name}` must be a pandas or polars DataFrame, or a matrix with a row for each "
+            f"observation, but it is a {type(value).__name__} of {np.ndim(value)} dimensions."
         )
     table = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, copy=False)
     distinct_labels(table.columns, f"`{name}`")

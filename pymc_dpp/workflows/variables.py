@@ -17,6 +17,8 @@ from pymc_dpp.workflows.formulas import Variable
 
 _LEAST_ROWS_A_LEVEL = 2
 """On average. With fewer, a factor tells the rows apart, and fits any response."""
+_MANY_NUMBERS = 10
+"""Text with so many different numbers, and only a few words, is a measurement with stray marks."""
 
 
 class Factor(NamedTuple):
@@ -54,7 +56,9 @@ def evaluate(variable: Variable, table: pd.DataFrame, state: dict[str, Any]) -> 
             wrong = frame.isna() if factor else ~np.isfinite(frame.to_numpy(dtype=float))
             wrong = np.asarray(wrong).any(axis=1)
     except Exception as error:  # the user's code may raise anything
-        raise ValueError(f"{variable.label!r} cannot be computed: {error}") from error
+        unknown = str(error.name) if isinstance(error, NameError) else ""
+        remedy = f". For NumPy's, write `np.{unknown}`." * hasattr(np, unknown)
+        raise ValueError(f"{variable.label!r} cannot be computed: {error}{remedy}") from error
     if wrong.any():
         raise ValueError(
             f"{variable.label!r} is undefined or infinite in {wrong.sum()} of the rows, first in "
@@ -89,6 +93,29 @@ def levels_of(values: pd.Series) -> pd.Index:
     return pd.Categorical(values).remove_unused_categories().categories
 
 
+def stray_word(levels: pd.Index) -> str | None:
+    """The first level that is no number, as text for an error, if nearly all the others are."""
+    words = levels[pd.to_numeric(levels.astype(str), errors="coerce").isna()]
+    numbers = len(levels) - len(words)
+    return describe(words, 0) if 0 < len(words) <= numbers // _MANY_NUMBERS else None
+
+
+def _require_meant_as_factor(label: Hashable, values: pd.Series, levels: pd.Index) -> None:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return
+    remedy = "If it is a factor, say so with `C()` or `.astype('category')`."
+    if values.dtype.kind in "mMc" or levels.inferred_type == "date":
+        raise ValueError(
+            f"{label!r} has the type {levels.inferred_type}. Turn it into numbers, such as days or "
+            f"years. {remedy}"
+        )
+    if word := stray_word(levels):
+        raise ValueError(
+            f"{label!r} holds numbers, but also {word}, so each number would be a level. Correct "
+            f"or blank {word}, then use `pd.to_numeric`. {remedy}"
+        )
+
+
 class Coding:
     """One variable's columns, with the levels or knots that the fit's rows gave it."""
 
@@ -106,26 +133,18 @@ class Coding:
 
     def _code_levels(self, factor: Factor) -> None:
         label, n_rows = self._variable.label, len(factor.values)
-        if factor.values.dtype.kind in "mMc" and self._variable.code is None:
-            raise ValueError(
-                f"{label!r} has the type {factor.values.dtype}. Turn it into numbers, such as "
-                "days or years, or make it a factor with `C()`."
-            )
         levels = levels_of(factor.values)
+        if self._variable.code is None:
+            _require_meant_as_factor(label, factor.values, levels)
         if factor.levels is not None:
             levels = pd.Index(factor.levels).intersection(levels, sort=False)
         if len(levels) < 2:
             raise ValueError(f"{label!r} is constant. Drop it.")
         if len(levels) > max(2, n_rows / _LEAST_ROWS_A_LEVEL):
-            words = levels[pd.to_numeric(levels.astype(str), errors="coerce").isna()]
-            numbers = (
-                f" If it holds numbers, correct or blank {describe(words, 0)},"
-                if (0 < len(words) < len(levels) / 2)
-                else " If it holds numbers as text,"
-            )
             raise ValueError(
                 f"{label!r} has {len(levels)} levels in {n_rows} rows, like a column of ids, so it "
-                f"would fit any response. Leave it out.{numbers} then use `pd.to_numeric`."
+                "would fit any response. Leave it out. If it holds numbers as text, use "
+                "`pd.to_numeric`."
             )
         require_dense_fit((n_rows, len(levels)), str(label), "Pool its rare levels.")
         contrasts = TreatmentContrasts if factor.contrasts is None else factor.contrasts
@@ -150,6 +169,6 @@ class Coding:
             raise ValueError(
                 f"{label!r} is {describe(pd.Index(seen), row)} in row "
                 f"{describe(table.index, row)}, a level that the fit never saw. Its levels are "
-                f"{list_labels(self._levels)}."
+                f"{list_labels(self._levels)}. Leave that row out, or give it one of those."
             )
         return self._rows[codes]

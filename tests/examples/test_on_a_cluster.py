@@ -1,3 +1,4 @@
+import dask
 import numpy as np
 from distributed import LocalCluster
 
@@ -8,6 +9,8 @@ SMALL = ["--folds", "2", "--chains", "2", "--draws", "20", "--runs", "3"]
 
 def test_the_result_does_not_depend_on_the_workers(monkeypatch):
     monkeypatch.setattr("examples.on_a_cluster.RUNS_PER_TASK", 2)
+    # The workers compile as cheaply as the other tests do.
+    monkeypatch.setitem(dask.config.get("distributed.worker"), "preload", ["tests.conftest"])
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=1, processes=True, **options) as cluster:
         alone = main([cluster.scheduler_address, *SMALL])

@@ -212,6 +212,8 @@ def test_each_limit_and_remedy_is_said_once(capsys):
     assert report.count('add_delete_swap={"moves": 28}') == report.count("`sigma`") == 1
     assert "The size mixes slowly: its ESS is" in report
     assert "R-hat" not in report
+    dpp.diagnose(trace, coords={"draw": range(50)}, ess_threshold=10**4, var_names="s")
+    assert capsys.readouterr().out.endswith("  Draw more.\n")
 
 
 def test_the_step_in_the_remedy_follows_the_model_and_not_the_stuck_draws(capsys):

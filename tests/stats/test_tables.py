@@ -145,6 +145,9 @@ def test_several_subsets_batches_and_unnamed_dimensions():
     assert (dpp.top_subsets(trace, var_names="batch", coords={"row": "u"})["size"] == 1).all()
     with pytest.raises(ValueError, match="Choose one with `var_names`"):
         dpp.median_subset(trace)
+    pooled = {"var_names": "batch", "sample_dims": ["chain", "draw", "row"]}
+    assert len(dpp.summary(trace, **pooled)) == 3
+    assert not dpp.diagnose(trace, **pooled)
 
 
 def test_a_round_trip_through_netcdf(tmp_path):

@@ -97,6 +97,8 @@ def test_each_family_matches_quadrature(family):
     assert predicted["mean"][0] == pytest.approx((expit if is_logistic else np.exp)(linear).mean())
     observed = {"bernoulli": ILL, "binomial": HITS / W}.get(family, COUNT)
     assert predicted["mean"] @ frequencies == pytest.approx(observed @ frequencies, rel=0.03)
+    if family == "poisson":  # far beyond the largest mean that NumPy draws from
+        assert fit.predict({"year": 6000}, offset=0)["eti89_ub_new"].item() > 1e19
     if family == "negative_binomial":
         assert TABLE["count"].between(*predicted.filter(like="_new").T.values).mean() > 0.85
 

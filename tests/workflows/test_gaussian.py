@@ -140,6 +140,8 @@ def test_splines_and_contrasts_keep_their_coding_on_new_rows():
     few = fit.predict(pl.DataFrame(TABLE.iloc[[7, 3]].to_dict("list")))["mean"]
     np.testing.assert_allclose(few, whole.iloc[[7, 3]])
     assert fit.predict(TABLE.iloc[7])["mean"].item() == pytest.approx(few[0])
+    for rows in TABLE.iloc[7].to_dict(), TABLE[7:8].to_dict("records"), TABLE[7:8].to_records():
+        assert fit.predict(rows)["mean"].item() == pytest.approx(few[0])
     assert fit.predict(TABLE[:0]).empty
 
 
@@ -151,9 +153,23 @@ def test_arrays_and_sparse_matrices_are_predicted_by_position():
     np.testing.assert_allclose(
         plain.predict(sparse.coo_array(X), offset=[0] * len(y))["mean"], dense
     )
+    np.testing.assert_allclose(
+        plain.predict(X.to_numpy(), offset=0, intervals=False)["mean"], dense
+    )
     assert np.corrcoef(dense, named.predict(X)["mean"])[0, 1] > 0.9
     with pytest.raises(ValueError, match="pass the new rows' as `offset`"):
         plain.predict(X.to_numpy())
+
+
+def test_a_very_large_matrix_is_not_copied_and_a_fixed_size_takes_its_steps_options(monkeypatch):
+    monkeypatch.setattr("pymc_dpp.workflows.design._MOST_COPIED", 100)
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    options = {"size_prior": [0, 1], "basis_exchange": {"moves": 7}}
+    fit = select(X[:, :3].copy(), X[:, 1] + X[:, 3], **options)
+    assert fit.discoveries() == [1]
+    assert (fit.idata.sample_stats["subset_moves"] == 7).all()
+    problem = read_problem(X, X[:, 1] ** 2, None, "gaussian", None, None, "raise")
+    assert np.shares_memory(problem.matrices.X, X)
 
 
 def test_missing_rows_and_rows_of_no_weight_are_left_out():
@@ -174,6 +190,9 @@ def test_missing_rows_and_rows_of_no_weight_are_left_out():
     [
         ("y ~ I(income^2)", {}, r"Write `\*\*`"),
         ("y ~ factor(sex)", {}, "write `C`"),
+        ("y ~ as.factor(sex)", {}, "write `C`"),
+        ("y ~ ns(age, df=3)", {}, "write `cr`"),
+        ("y ~ age + offset(log(income))", {}, "as `offset="),
         ("y ~ income + (1 | sex)", {}, "in `always`"),
         ("y ~ income", {"seed": 1}, "`random_seed`"),
         ("y ~ income", {"size_prior": 3}, r"poisson\(3\)"),
@@ -223,6 +242,10 @@ EXTRA = TABLE.assign(
     day=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE["age"], "D"),
     typed=["?", *TABLE["income"].astype(str)[1:]],
     huge=[np.inf, *TABLE["age"][1:]],
+    marked=["?", *TABLE["age"][1:] // 2],
+    date=lambda table: table["day"].dt.date,
+    gone=np.nan,
+    **{"a b": TABLE["year"]},
 )
 
 
@@ -231,7 +254,13 @@ EXTRA = TABLE.assign(
     [
         ("y ~ id", {}, "'id' has 120 levels in 120 rows"),
         ("y ~ C(income)", {}, "column of ids"),
-        ("y ~ typed", {}, r"correct or blank '\?'"),
+        ("y ~ typed", {}, r"Correct or blank '\?'"),
+        ("y ~ marked", {}, r"'marked' holds numbers, but also '\?'"),
+        ("typed ~ age", {}, r"Correct or blank '\?'"),
+        ("y ~ date", {}, "'date' has the type date"),
+        ("y ~ age + gone", {"missing": "drop"}, "120 in 'gone'. Too few rows"),
+        ("y ~ `a b`:age", {}, r"Write '`a b` \* age'"),
+        ("y ~ log1p(age)", {}, "write `np.log1p`"),
         ("y ~ day", {}, "'day' has the type datetime"),
         ("y ~ huge", {}, "row 100, column 'huge'"),
         ("y ~ age + flat", {}, "'flat'.* is constant"),
@@ -265,6 +294,11 @@ EXTRA = TABLE.assign(
 def test_faults_are_named(formula, options, message):
     with pytest.raises(ValueError, match=message):
         select(formula, EXTRA, **options)
+
+
+def test_numbers_with_a_word_may_be_meant_as_a_factor():
+    coded = exact("y ~ marked + sex", EXTRA.astype({"marked": "category"}))
+    np.testing.assert_allclose(exact("y ~ C(marked) + sex", EXTRA), coded)
 
 
 def test_faults_in_new_rows_are_named():

@@ -44,6 +44,10 @@ def test_a_column_of_text_is_one_feature():
     assert classifier.get_feature_names_out().tolist() == ["school", "age"]
     assert classifier.transform(X).shape == (298, 2)
     assert classifier.score(X, y) > 0.62
+    with pytest.warns(UserWarning, match="never saw 'none' in 'school'"):
+        unseen = classifier.predict_proba(X.assign(school="none"))
+    usual = X.assign(school=X["school"].mode().item())
+    np.testing.assert_array_equal(unseen, classifier.predict_proba(usual))
 
 
 def test_the_extra_is_named_if_it_is_missing():
