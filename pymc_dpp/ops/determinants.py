@@ -123,7 +123,7 @@ _PAIR_GRAPHS: dict[Any, Callable[..., Any]] = {
     log_chords: lambda x: _log_pairs(lambda angle: 2 * pt.abs(pt.sin(angle / 2)), x),
     log_squared_distances: lambda x: _log_pairs(lambda u, v: u**2 + v**2, x[..., 0], x[..., 1]),
 }
-_GRAPHS = _PAIR_GRAPHS | {log_waves: _waves_graph, log_gaussian_gram: _gram_graph}
+_GRAPHS: dict[Any, Any] = {**_PAIR_GRAPHS, log_waves: _waves_graph, log_gaussian_gram: _gram_graph}
 """The measures that can be written in plain PyTensor, for second derivatives."""
 
 

@@ -16,7 +16,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import node_rewriter
 
 from pymc_dpp._compiled.arrays import Numbers
@@ -24,7 +23,7 @@ from pymc_dpp._compiled.memo import Memo, PicklesLightly
 from pymc_dpp.kernels.symbolic import has_variables
 from pymc_dpp.ops.graphs import evaluate
 from pymc_dpp.ops.pytensor_internals import (
-    install_numba_forms,
+    NumbaOp,
     register_numba,
     rewrite_before_backends,
 )
@@ -44,13 +43,9 @@ def give_up(error: Exception) -> None:
     raise FloatingPointError(message) from error
 
 
-class HostOp(PicklesLightly, Op):
+class HostOp(PicklesLightly, NumbaOp):
     recomputed = ("_twins", "_calls", "_failures")
     _calls = _failures = 0
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        install_numba_forms()  # here, since unpickling skips `__init__`
-        return super().__new__(cls)
 
     @abstractmethod
     def compute(self, *inputs: Numbers) -> list[Any]:

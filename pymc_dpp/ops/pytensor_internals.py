@@ -9,6 +9,7 @@ from typing import Any
 import numba
 from numba.core.types.function_type import CompileResultWAP
 from pytensor.compile import optdb
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter
 
 from pymc_dpp._compiled.jit import compiling
@@ -38,6 +39,14 @@ def install_numba_forms() -> None:
     while _WAITING_FORMS:
         op_type, form = _WAITING_FORMS.pop()
         register_funcify_and_cache_key(op_type)(form)
+
+
+class NumbaOp(Op):
+    """An Op that has a form under `register_numba`."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        install_numba_forms()  # here, since unpickling skips `__init__`
+        return super().__new__(cls)
 
 
 def rewrite_before_backends(rewriter: Any, *backends: str, position: float = 45) -> None:

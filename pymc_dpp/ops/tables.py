@@ -8,13 +8,12 @@ import pytensor.tensor as pt
 import scipy
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 
 from pymc_dpp._checks.inputs import require_dense_fit
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp.ops.graphs import evaluate
 from pymc_dpp.ops.host import HostOp
-from pymc_dpp.ops.pytensor_internals import install_numba_forms, register_numba
+from pymc_dpp.ops.pytensor_internals import NumbaOp, register_numba
 
 
 class SparseTable(HostOp):
@@ -75,15 +74,11 @@ def _times_columns(vector: Floats, data: Floats, rows: Ints, starts: Ints, lengt
     return result
 
 
-class CscDot(Op):
+class CscDot(NumbaOp):
     """(vector, data, indices, indptr, rows) -> matrix @ vector, which skips the vector's zeros."""
 
     __props__ = ("transposed",)
     gufunc_signature = "(a),(z),(z),(p),()->(b)"
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        install_numba_forms()
-        return super().__new__(cls)
 
     def __init__(self, transposed: bool) -> None:
         self.transposed = transposed

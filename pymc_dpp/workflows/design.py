@@ -129,8 +129,8 @@ class _Block:
             if (broken := (misses > _BROKEN_RELATION * spreads).any(axis=1)).any():
                 raise ValueError(
                     f"Row {describe(rows, int(broken.argmax()))} has a combination of values that "
-                    f"the fit never saw, so the effect of {label_of(self.term)!r} is unknown there. "
-                    "Leave that row out."
+                    f"the fit never saw, so the effect of {label_of(self.term)!r} is unknown "
+                    "there. Leave that row out."
                 )
         if self._on_margins is not None:
             columns = self._on_margins.residuals(columns, margins)

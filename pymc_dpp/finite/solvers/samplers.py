@@ -126,11 +126,7 @@ class Sampler(ABC):
     def rough_inclusion(self) -> Floats:
         """The marginal kernel's diagonal."""
         thin = self._thin_inclusion()
-        return (
-            thin
-            if self.coins is None
-            else scipy.special.expit(self.coins) + scipy.special.expit(-self.coins) * thin
-        )
+        return thin if self.coins is None else self._heads + scipy.special.expit(-self.coins) * thin
 
     @cached_property
     def mean_size(self) -> float:

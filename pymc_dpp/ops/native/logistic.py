@@ -9,7 +9,6 @@ from typing import Any
 import numba
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.scalar.basic import Exp, Log
 from pytensor.scalar.math import GammaLn, Sigmoid, Softplus
@@ -18,7 +17,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp._compiled.lanes import WIDTH, exp, load, log, padded, store, where_above
-from pymc_dpp.ops.pytensor_internals import install_numba_forms, register_numba
+from pymc_dpp.ops.pytensor_internals import NumbaOp, register_numba
 
 _REMEMBERED = 256
 
@@ -81,14 +80,10 @@ _FORMS = {
 }
 
 
-class ByRows(Op):
+class ByRows(NumbaOp):
     """One of PyTensor's scalar functions, of a vector."""
 
     __props__ = ("function",)
-
-    def __new__(cls, *args: Any) -> Any:
-        install_numba_forms()
-        return super().__new__(cls)
 
     def __init__(self, function: type) -> None:
         self.function = function

@@ -8,7 +8,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -21,7 +20,7 @@ from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import compiled
 from pymc_dpp._compiled.lanes import WIDTH, exp, load, log, padded, spread, store, where_above
 from pymc_dpp.ops.numba_internals import at_address
-from pymc_dpp.ops.pytensor_internals import install_numba_forms, register_numba
+from pymc_dpp.ops.pytensor_internals import NumbaOp, register_numba
 
 _LOWEST = -1e300
 
@@ -50,14 +49,10 @@ def _log_sums(terms: Floats) -> Floats:
     return result[:length]
 
 
-class LogSums(Op):
+class LogSums(NumbaOp):
     """The log of the sum of the exponentials of a matrix's rows."""
 
     __props__ = ()
-
-    def __new__(cls) -> Any:
-        install_numba_forms()
-        return super().__new__(cls)
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, list(inputs), [pt.dvector(shape=inputs[0].type.shape[1:])])

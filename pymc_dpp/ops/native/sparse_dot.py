@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy
 from pytensor.graph.basic import Apply, Constant
-from pytensor.graph.op import Op
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
@@ -16,7 +15,7 @@ from pytensor.tensor.type import DenseTensorType
 
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.ops.graphs import evaluate, is_fixed
-from pymc_dpp.ops.pytensor_internals import install_numba_forms, register_numba
+from pymc_dpp.ops.pytensor_internals import NumbaOp, register_numba
 from pymc_dpp.ops.tables import csc_dot
 
 
@@ -33,14 +32,10 @@ def _combine_rows(weights: Floats, rows: Floats) -> Floats:
     return result
 
 
-class SparseDot(Op):
+class SparseDot(NumbaOp):
     """(weights, rows) -> weights @ rows."""
 
     __props__ = ()
-
-    def __new__(cls) -> Any:
-        install_numba_forms()
-        return super().__new__(cls)
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, list(inputs), [pt.dvector(shape=inputs[1].type.shape[1:])])

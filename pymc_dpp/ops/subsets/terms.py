@@ -14,7 +14,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import node_rewriter
 
@@ -25,7 +24,7 @@ from pymc_dpp.ops import host
 from pymc_dpp.ops.graphs import lengths_of
 from pymc_dpp.ops.numba_internals import EVALUATIONS, count_evaluation
 from pymc_dpp.ops.pytensor_internals import (
-    install_numba_forms,
+    NumbaOp,
     register_numba,
     rewrite_before_backends,
 )
@@ -182,15 +181,11 @@ def _fail(reason: int) -> None:
     raise error
 
 
-class Resolved(Op):
+class Resolved(NumbaOp):
     """(logp, reason) -> logp, or an error if it holds NaN. Only the error takes the lock."""
 
     __props__ = ()
     view_map = {0: [0]}  # noqa: RUF012
-
-    def __new__(cls) -> Any:
-        install_numba_forms()
-        return super().__new__(cls)
 
     def make_node(self, logp: Any, reason: Any) -> Apply:
         reason = pt.as_tensor(reason).astype("int64")

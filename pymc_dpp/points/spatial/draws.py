@@ -30,7 +30,7 @@ def draw_patterns(
     """Stationary draws in the box around the window, thinned to it and to any lower `intensity`."""
 
     def chances(points: Floats) -> Floats:
-        shares = 1.0 * (inside := window.contains(points))
+        shares = (inside := window.contains(points)).astype(float)
         if intensity and inside.any():
             shares[inside] = intensity(points[inside]) / kernel.intensity
         return shares

@@ -296,8 +296,8 @@ class CloudBlock:
                 state.axes[row] = chain.principal_axes(state.width)
             for _ in range(self._moves):
                 swaps += chain.sweep(state.width)
-                if len(axes := state.axes.get(row, ())):
-                    chain.walk(axes)
+                if row in state.axes and len(state.axes[row]):
+                    chain.walk(state.axes[row])
             points[row] = working
         return swaps
 

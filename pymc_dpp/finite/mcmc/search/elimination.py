@@ -146,7 +146,7 @@ class _Sweeps(NamedTuple):
     @classmethod
     def of(cls, pool: Pool, blocks: Bools) -> "_Sweeps":
         n_terms, n_items, widest = len(pool.grams), len(pool.items), pool.widest()
-        room = whole_lanes(min(blocks.sum(axis=1).max() * widest, pool.grams.shape[1]))
+        room = whole_lanes(min(int(blocks.sum(axis=1).max()) * widest, pool.grams.shape[1]))
         return cls(
             members=np.empty(n_items, np.int64),
             required=np.zeros(n_items, bool),
