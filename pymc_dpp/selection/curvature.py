@@ -23,7 +23,7 @@ _FINE_STEP = 1e-3
 """In standard errors."""
 _KINKED = 0.3
 """Fine and wide differences that disagree by this much show a likelihood that is not smooth."""
-_MOST_ITERATIONS, _MOST_TRIALS = 60, 60
+_MOST_ITERATIONS, _UNDAMPED, _MOST_TRIALS = 60, 8, 60
 FLATTEST = 1e-4
 """The least curvature that one measurement may report, in units of the last."""
 _WIDTHS = (16.0 ** -np.arange(7) / 2).tolist()
@@ -59,11 +59,14 @@ def maximise(
 ) -> Optimum:
     """`function` gives a value and its gradient. `basis` may be wrong by many powers of ten."""
     value, gradient = function(at)
-    for _ in range(_MOST_ITERATIONS if len(at) else 0):
+    for iteration in range(_MOST_ITERATIONS if len(at) else 0):
         curvature = np.array([bend(lambda x: function(x)[1], at, step) for step in basis.T]) @ basis
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        basis = basis @ (vectors / np.sqrt(np.abs(values).clip(min=FLATTEST)))
-        pull, settled = gradient @ basis, 1 / 4 < values[0] <= values[-1] < 4
+        settled = 1 / 4 < values[0] <= values[-1] < 4
+        # A wide difference can reach a wall that a narrow one misses, so full corrections cycle.
+        power = 1 / 2 if settled or iteration < _UNDAMPED else 1 / 4
+        basis = basis @ (vectors / np.abs(values).clip(min=FLATTEST) ** power)
+        pull = gradient @ basis
         if settled and np.linalg.norm(pull) < _CONVERGED:
             return Optimum(at, value, basis, value > -np.inf)
         start, length = at, 1.0

@@ -61,7 +61,7 @@ def test_unobserved_mixtures_are_sampled_in_single_precision_too():
         )
         squares = [dpp.MultivariateJacobiEnsemble.dist(1, [a, 0], [0, 0]) for a in (0, 2)]
         pm.Mixture("square", [0.5, 0.5], squares)
-        posterior = sample(1500, target_accept=0.9).posterior
+        posterior = sample(2500, target_accept=0.9).posterior
     both_positive = 1 / 4 - 1 / (2 * np.pi)
     assert_mean_matches(posterior["x"][..., 0] < 0, 0.375 * (1 - both_positive))
     assert_mean_matches(posterior["square"][..., 0, 0], -0.25)

@@ -1,5 +1,5 @@
 def test_beta_is_recovered(run):
-    for truth, beta in zip([1, 2, 4], run("infer_beta.py", "--draws", "300").values(), strict=True):
+    for truth, beta in zip([1, 2, 4], run("infer_beta.py").values(), strict=True):
         assert abs(beta.mean() - truth) < 3.5 * beta.std() < 0.35 * truth
 
 

@@ -182,7 +182,7 @@ def test_the_remedy_for_a_low_rank_follows_the_units(unit):
     kernel = eval(
         str(error.value).split("`")[-2], {"kernels": dpp.kernels, "features": unit * FEATURES}
     )
-    assert_array_equal(dpp.greedy(kernel, 4).indices[:3], dpp.greedy(GRAM, 3).indices)
+    assert_allclose(dpp.greedy(kernel, 4).gains[:3] / unit**2, dpp.greedy(GRAM, 3).gains, rtol=1e-4)
 
 
 def test_a_missing_value_among_large_features_is_found():

@@ -153,18 +153,12 @@ class Slabs(Dependant, ops=[SlabRV]):
             basis = last.basis
         point = self._at(point, centre[stop:])
         terms, slabs = self._terms(point), self._slabs(point)
-        sigmas = [slab.sigma for slab in slabs]
         with np.errstate(all="ignore"):
             smoothing = Smoothing.of(terms, draws[:, :stop], basis, shrinkage)
-            terms = smoothing(terms)
-            near, sigma = StandIn(terms, centre[:stop], basis, sigmas, last), np.concatenate(sigmas)
-            stand_ins = [(near, Walls(*np.zeros((2, len(sigma)))))]
-            # The first centre is only a start, from which any strong effect looks level.
-            if last:
-                here, grouped = near.expand(terms), np.concatenate([s.grouped for s in slabs])
-                if (sides := level_sides(terms, here, sigma, grouped)).any():
-                    far = StandIn(terms, far_out(here, sigma, sides), near.basis, sigmas, near)
-                    stand_ins.append((far, walls_at(terms, far.expand(terms), sides)))
+            stand_ins = _stand_ins(smoothing(terms), centre[:stop], basis, slabs, last)
+            if stand_ins[1:] and smoothing.shrinkage < 1:  # it would misjudge the walls' heights
+                smoothing = smoothing._replace(shrinkage=1.0)
+                stand_ins = _stand_ins(terms, centre[:stop], basis, slabs, last)
         self.state = _Fitted(stand_ins, centre[stop:], smoothing)
         self._expansions.clear()
 
@@ -267,6 +261,22 @@ class Slabs(Dependant, ops=[SlabRV]):
         values = self._all.values(spread(best.at)[None], point)
         missed = best.log_integral - np.log(np.sqrt(2 * np.pi) * widths).sum() - standing_in
         return point | {name: rows[0, ...] for name, rows in values.items()}, missed
+
+
+def _stand_ins(
+    terms: Terms, centre: Floats, basis: Floats, slabs: list[Slab], last: StandIn | None
+) -> list[tuple[StandIn, Walls]]:
+    """As in `_Fitted`."""
+    sigmas = [slab.sigma for slab in slabs]
+    near, sigma = StandIn(terms, centre, basis, sigmas, last), np.concatenate(sigmas)
+    stand_ins = [(near, Walls(*np.zeros((2, len(sigma)))))]
+    # The first centre is only a start, from which any strong effect looks level.
+    if last:
+        here, grouped = near.expand(terms), np.concatenate([slab.grouped for slab in slabs])
+        if (sides := level_sides(terms, here, sigma, grouped)).any():
+            far = StandIn(terms, far_out(here, sigma, sides), near.basis, sigmas, near)
+            stand_ins.append((far, walls_at(terms, far.expand(terms), sides)))
+    return stand_ins
 
 
 def _first_steps(values: Floats) -> Floats:
