@@ -14,7 +14,7 @@ from pymc_dpp._checks.inputs import from_polars, list_labels
 from pymc_dpp._compiled.arrays import Bools, Floats
 from pymc_dpp.kernels.columns import Flats, as_table
 from pymc_dpp.workflows.selection import select
-from pymc_dpp.workflows.variables import is_numeric
+from pymc_dpp.workflows.variables import is_factor, is_numeric
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -99,8 +99,8 @@ class _Selection(SelectorMixin, BaseEstimator):
         if not self._varies.any():
             raise ValueError("Every column of `X` is constant, so there is nothing to select.")
         table, lengths = self._columns(X), dict[str, Any](draws=self.draws, tune=self.tune)
-        dtypes = table.dtypes.items() if isinstance(table, pd.DataFrame) else ()
-        factors = (name for name, dtype in dtypes if not is_numeric(dtype))
+        columns = table.items() if isinstance(X, pd.DataFrame) else ()
+        factors = (name for name, column in columns if is_factor(column))
         self._levels = {name: table[name].astype(object).value_counts().index for name in factors}
         self.fit_ = select(
             table,

@@ -42,9 +42,17 @@ def from_polars(value: Any) -> Any:
     if not _is_polars(value):
         return value
     if len(value.shape) == 1:
-        return pd.Series(value.to_numpy(), name=value.name)
-    table = pd.DataFrame({column.name: column.to_numpy() for column in value})
+        return pd.Series(_polars_values(value), name=value.name)
+    table = pd.DataFrame({column.name: _polars_values(column) for column in value})
     return table.set_axis(labels_of(value, 1), axis=1)
+
+
+def _polars_values(column: Any) -> Any:
+    """A factor stays one, and an Enum keeps the order of its levels."""
+    kind = type(column.dtype).__name__
+    if kind == "Enum":
+        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list())
+    return pd.Categorical(column.to_numpy()) if kind == "Categorical" else column.to_numpy()
 
 
 def _is_polars(value: Any) -> bool:

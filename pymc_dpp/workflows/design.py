@@ -153,6 +153,13 @@ class Design:
         self._codings = {variable: Coding(variable, table) for variable in variables}
         coded = {variable: coding(table) for variable, coding in self._codings.items()}
 
+        self.pooled = [
+            variable.label
+            for variable, coding in self._codings.items()
+            if variable.code and coding.reads_other_rows(table, coded[variable])
+        ]
+        """The variables that cannot be computed for new rows, such as `I(x - x.mean())`."""
+
         self._always: list[_Block] = []
         covariates = np.empty((len(table), 0))
         for term in always:
@@ -233,6 +240,7 @@ class SparseDesign:
         self.covariates = pd.Index(always, dtype=int)
         self.groups = np.arange(len(candidates))
         self.needs: dict[int, list[int]] = {}
+        self.pooled: list[Hashable] = []
 
     def __call__(self, matrix: Any) -> Matrices:
         return Matrices(matrix[:, self.columns], matrix[:, self.covariates].toarray())

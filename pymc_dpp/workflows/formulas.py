@@ -7,9 +7,10 @@ run as code, hide a function such as `C`, or pass for the intercept.
 import ast
 import difflib
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 import pandas as pd
@@ -18,10 +19,12 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
+OPERAND = "_operand"
+"""In a variable's code, the function through which each side of a sum or a product passes."""
 _FROM_R = {
     "factor": "write `C` in the place of `factor`",
     "as.factor": "write `C` in the place of `as.factor`",
-    "ns": "write `cr` in the place of `ns`",
+    "ns": "write `cr` in the place of `ns`, with a `df` that is larger by 1",
     "offset": "take `offset` out of the formula, and pass its argument as `offset='...'`",
 }
 
@@ -82,8 +85,21 @@ class Parser:
             raise ValueError(f"`{name}` must list terms, as in 'age + sex', but it is {given!r}.")
         return self._right_side(parsed, name)
 
+    def single(self, text: str, name: str) -> Term:
+        """One column or call. The algebra of terms would read 'a - b' or 'a**2' as 'a'."""
+        if text in self._columns:
+            return (column(text),)
+        with _reading(text, name):
+            variables = [self._variable(token, name) for token in tokenize(text)]
+        if len(variables) != 1 or variables[0] is None:
+            raise ValueError(
+                f"`{name}` must be one column or expression, such as 'log(years)', but it is "
+                f"{text!r}. Put arithmetic inside `I()`, as in {f'I({text})'!r}."
+            )
+        return (variables[0],)
+
     def _parse(self, text: str, name: str, taken: Iterable[Hashable]) -> Any:
-        try:
+        with _reading(text, name):
             tokens = list(tokenize(text))
             if any(token.token == "|" for token in tokens):
                 raise ValueError(
@@ -93,16 +109,11 @@ class Parser:
             variables = [self._variable(token, name) for token in tokens]
             words = [self._word(*pair) for pair in zip(tokens, variables, strict=True)]
             left = variables[: len(list(takewhile(lambda word: "~" not in word, words)))]
+            _require_no_arithmetic(tokens, text)
             taken = {*taken, *columns_of((one,) for one in left if one)}
             others = [c for c in self._columns if c not in taken] if "." in words else []
             free = [self._alias(column(other)) for other in others]
             return Formula(" ".join(words), _context={"__formulaic_variables_available__": free})
-        except (FormulaicError, SyntaxError) as error:
-            reason = re.sub(r"`v\d+`", "a name", str(error).splitlines()[0])
-            raise ValueError(
-                f"`{name}` cannot be read: {text!r}. {reason.rstrip('.')}. A column's name goes "
-                "between backticks if it holds spaces or signs."
-            ) from None
 
     def _word(self, token: Token, variable: Variable | None) -> str:
         if variable is not None:
@@ -165,6 +176,34 @@ class Parser:
             ) from None
 
 
+@contextmanager
+def _reading(text: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (FormulaicError, SyntaxError) as error:
+        reason = re.sub(r"`v\d+`", "a name", str(error).splitlines()[0])
+        raise ValueError(
+            f"`{name}` cannot be read: {text!r}. {reason.rstrip('.')}. A column's name goes "
+            "between backticks if it holds spaces or signs."
+        ) from None
+
+
+def _require_no_arithmetic(tokens: list[Token], text: str) -> None:
+    """The algebra of terms would drop it in silence, as from 'after - before ~ dose**2'."""
+    signs = [token.token for token in tokens if token.kind is Token.Kind.OPERATOR]
+    left = list(takewhile(lambda sign: "~" not in sign, signs))
+    is_in_response = len(left) < len(signs) and set(left) - {"+"}
+    has_power = any(
+        base.kind in (Token.Kind.NAME, Token.Kind.PYTHON) and sign.token in ("**", "^")
+        for base, sign in pairwise(tokens)
+    )
+    if is_in_response or has_power:
+        raise ValueError(
+            f"In {text!r}, the signs combine terms, and compute nothing. Put arithmetic inside "
+            "`I()`, as in 'I(after - before) ~ dose + I(dose**2)'."
+        )
+
+
 class _Renamer(ast.NodeTransformer):
     """Gives each column in some code its number. What is called is never a column."""
 
@@ -177,6 +216,13 @@ class _Renamer(ast.NodeTransformer):
             return self.generic_visit(node)
         arguments, keywords = map(self.visit, node.args), map(self.visit, node.keywords)
         return ast.Call(function, list(arguments), list(keywords))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub | ast.Mult | ast.Pow):
+            node.left = ast.Call(ast.Name(OPERAND), [node.left], [])
+            node.right = ast.Call(ast.Name(OPERAND), [node.right], [])
+        return node
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         name = self._quoted.get(text := ast.unparse(node), text)

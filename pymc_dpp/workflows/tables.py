@@ -44,6 +44,12 @@ class Layout:
 
     def read(self, data: Any, offset: Any) -> tuple[Matrices, Floats, pd.Index]:
         """The new rows' matrices, offsets and labels."""
+        for label in self.design.pooled:
+            raise ValueError(
+                f"{label!r} makes each row depend on the others, so new rows would not be coded as "
+                "the fit's were. Fit again with `center()` or `scale()`, which remember the fit's "
+                "rows, or with numbers in the place of summaries."
+            )
         source = _as_source(data := as_frame(data), "data")
         rows, is_sparse = _rows_of(source), isinstance(self.design, SparseDesign)
         is_named = isinstance(data, pd.DataFrame)
@@ -107,7 +113,7 @@ def read_problem(
     parser = Parser(columns)
     forced = parser.terms(always, "always")
     given = {"weights": weights, "offset": offset} | ({} if is_formula else {"y": data})
-    roles = {name: _named(parser, one, name) for name, one in given.items() if isinstance(one, str)}
+    roles = {name: parser.single(one, name) for name, one in given.items() if isinstance(one, str)}
     taken = columns_of([*forced, *roles.values()])
     if is_formula:
         left, candidates = parser.formula(formula, taken)
@@ -168,16 +174,6 @@ def _as_source(value: Any, name: str) -> Any:
 
 def _rows_of(source: Any) -> pd.Index:
     return source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(source.shape[0])
-
-
-def _named(parser: Parser, text: str, name: str) -> Term:
-    terms = parser.terms(text, name)
-    if len(terms) != 1 or len(terms[0]) != 1:
-        raise ValueError(
-            f"`{name}` must be one column or expression, such as 'log(years)' or 'I(a * b)', but "
-            f"it is {text!r}."
-        )
-    return terms[0]
 
 
 def _vectors(value: Any, name: str, rows: pd.Index) -> pd.DataFrame:

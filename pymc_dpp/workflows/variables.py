@@ -13,12 +13,14 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from pymc_dpp._checks.inputs import describe, list_labels, require_dense_fit
 from pymc_dpp._compiled.arrays import Floats
-from pymc_dpp.workflows.formulas import Variable
+from pymc_dpp.workflows.formulas import OPERAND, Variable
 
 _LEAST_ROWS_A_LEVEL = 2
 """On average. With fewer, a factor tells the rows apart, and fits any response."""
 _MANY_NUMBERS = 10
 """Text with so many different numbers, and only a few words, is a measurement with stray marks."""
+_SAME_CODING = 1e-9
+"""As a share of a variable's greatest value. A row that is coded alone may differ by rounding."""
 
 
 class Factor(NamedTuple):
@@ -29,7 +31,14 @@ class Factor(NamedTuple):
     levels: Any = None
 
 
+def _as_operand(value: Any) -> Any:
+    """In NumPy, a sum of booleans is their logical or, and a large integer wraps around."""
+    is_whole = hasattr(value, "dtype") and value.dtype.kind in "biu"
+    return value.astype(float) if is_whole else value
+
+
 _FUNCTIONS = TRANSFORMS | {
+    OPERAND: _as_operand,
     "C": Factor,
     "bs": wraps(TRANSFORMS["bs"])(partial(TRANSFORMS["bs"], extrapolation="extend")),
     "cbind": lambda *columns: np.column_stack(columns),
@@ -71,9 +80,14 @@ def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def is_factor(values: pd.Series) -> bool:
+    """Numbers that are stored as objects are none."""
+    return not is_numeric(_typed(values).dtype)
+
+
 def _typed(values: pd.Series) -> pd.Series:
     """Numbers in full width, since a square overflows a small integer. Text stays text."""
-    if values.dtype == object and pd.api.types.infer_dtype(values) == "decimal":
+    if values.dtype.kind == "O" and pd.api.types.infer_dtype(values) == "decimal":
         return values.astype(float)
     values = values.infer_objects()
     wide = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(values.dtype.kind)
@@ -155,6 +169,15 @@ class Coding:
         pattern = contrasts.get_factor_format(levels.tolist())
         self._levels, self._rows = levels, rows.to_numpy(dtype=float)
         self.names = [pattern.format(name=label, field=field) for field in rows]
+
+    def reads_other_rows(self, table: pd.DataFrame, coded: Floats) -> bool:
+        """Whether either of the most extreme rows is coded otherwise when it stands alone."""
+        rows = [coded[:, 0].argmin(), coded[:, 0].argmax()]
+        try:
+            alone = np.vstack([self(table.iloc[[row]]) for row in rows])
+        except ValueError:
+            return True
+        return not np.allclose(alone, coded[rows], atol=_SAME_CODING * np.abs(coded).max())
 
     def __call__(self, table: pd.DataFrame) -> Floats:
         label, values = self._variable.label, evaluate(self._variable, table, self._state)

@@ -121,6 +121,31 @@ def test_every_form_of_input_gives_one_posterior():
     np.testing.assert_allclose(exact("y ~ .", text), exact("y ~ .", TABLE.convert_dtypes()), 1e-8)
 
 
+def test_arithmetic_on_integers_and_booleans_is_that_of_numbers():
+    table = TABLE.assign(people=TABLE["age"] * 10**6, old=TABLE["age"] > 50)
+    formula = "y ~ I(people**3) + I(old + (sex == 'f'))"
+    X = read_problem(formula, table, None, "gaussian", None, None, "raise").matrices.X
+    np.testing.assert_allclose(X[:, 0], TABLE["age"] ** 3 * 1e18)
+    np.testing.assert_array_equal(X[:, 1], 1 * table["old"] + (table["sex"] == "f"))
+
+
+def test_the_types_of_polars_keep_their_meaning():
+    status = pl.Series(np.where(TABLE["y"] > 3, "case", "well")).cast(pl.Enum(["well", "case"]))
+    dose = pl.Series(TABLE["age"].to_numpy() // 10).cast(pl.Decimal(5, 1))
+    table = pl.DataFrame({"status": status, "dose": dose})
+    problem = read_problem("status ~ dose", table, None, "bernoulli", None, None, "raise")
+    assert problem.response.event == "case"
+    np.testing.assert_array_equal(problem.matrices.X[:, 0], TABLE["age"] // 10)
+
+
+def test_a_summary_is_never_taken_of_the_new_rows():
+    for term in "I(age - age.mean())", "I(age / age.std())", "C(age > np.median(age))":
+        with pytest.raises(ValueError, match=r"depend on the others.*`center\(\)`"):
+            select(f"y ~ {term}", TABLE).predict(TABLE[:2])
+    fit = select("y ~ center(age) + scale(income)", TABLE)
+    np.testing.assert_allclose(fit.predict(TABLE[:1])["mean"], fit.predict(TABLE)["mean"][:1])
+
+
 def test_names_are_text(tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
     names = {"age": code, "year": "1", "income": "C", "sex": "a:b `c", "school": "x.y"}
@@ -189,6 +214,11 @@ def test_missing_rows_and_rows_of_no_weight_are_left_out():
     ("formula", "options", "remedy"),
     [
         ("y ~ I(income^2)", {}, r"Write `\*\*`"),
+        ("y ~ age + age^2", {}, r"inside `I\(\)`"),
+        ("y - age ~ sex", {}, r"inside `I\(\)`"),
+        ("age + (year - age) ~ sex", {"family": "binomial"}, r"inside `I\(\)`"),
+        ("y ~ sex", {"weights": "age**2"}, r"'I\(age\*\*2\)'"),
+        ("y ~ sex", {"offset": "log(age) - log(year)"}, r"inside `I\(\)`"),
         ("y ~ factor(sex)", {}, "write `C`"),
         ("y ~ as.factor(sex)", {}, "write `C`"),
         ("y ~ ns(age, df=3)", {}, "write `cr`"),

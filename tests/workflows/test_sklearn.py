@@ -50,6 +50,15 @@ def test_a_column_of_text_is_one_feature():
     np.testing.assert_array_equal(unseen, classifier.predict_proba(usual))
 
 
+def test_numbers_that_are_stored_as_objects_have_no_unseen_levels():
+    X, y = people()[["age", "income"]], people()["y"]
+    plain, boxed = (
+        DPPRegressor(**SHORT).fit(table[:100], y[:100]).predict(table[100:])
+        for table in (X, X.astype(object))
+    )
+    np.testing.assert_allclose(boxed, plain)
+
+
 def test_the_extra_is_named_if_it_is_missing():
     code = "import sys; sys.modules['sklearn'] = None; import pymc_dpp.sklearn"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
