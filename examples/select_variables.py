@@ -7,6 +7,7 @@ The first four fifths of the rows are for training, and the rest are held out.
 """
 
 import argparse
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,4 +124,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside its encoding
     main()

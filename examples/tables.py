@@ -59,6 +59,7 @@ def read_table(options: argparse.Namespace) -> tuple[pd.DataFrame, pd.Series]:
 
 def matches(name: str, header: Iterable[str]) -> list[str]:
     """The name as typed, or else its forms in other cases."""
+    name = unicodedata.normalize("NFC", name)
     alike = [other for other in header if other.casefold() == name.strip().casefold()]
     return [name] if name in alike else alike
 
@@ -84,7 +85,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         raise ValueError(f"--encoding {encoding} does not read it: {error}") from None
     if "\0" in text:
         raise ValueError("This is not a text file. Save it as CSV, or name its --encoding.")
-    return text.removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def split_rows(text: str, separator: str, skip_rows: int) -> dict[int, list[str]]:

@@ -49,6 +49,7 @@ SAVED = {
     "padded": [EUROPEAN.replace(";", " ; ")],
     "booleans": [TABLE.astype({"NA": bool}).to_csv(index=False)],
     "a line with a gap": [PLAIN + "1,N/A,0,2\n", "--drop-missing"],
+    "accents apart from their letters": [PLAIN.replace("ö", "o\u0308")],
     "typeset minus": [PLAIN.replace("-", "−")],
     "row names": [TABLE.set_axis(list("abcdef")).to_csv(), "--drop", ""],
 }
