@@ -184,7 +184,7 @@ class _Matrix:
             core = matrix.right.T @ matrix.left
             values = np.append(_eigenvalues(core), np.zeros(count - len(core))) + matrix.main[0]
         else:
-            remedy = "Plot an approximation, `kernels.nystrom(source, rank)`."
+            remedy = "Approximate the kernel first, with `kernels.nystrom(kernel, rank)`."
             require_dense_fit((count, count), "source", remedy)
             values = _eigenvalues(self.block(np.arange(count)))
         moduli = np.sort(np.abs(values))[::-1]
