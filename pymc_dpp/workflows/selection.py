@@ -71,7 +71,8 @@ def select(
     weights : str or vector, optional
         Precisions under the Gaussian family, and otherwise the number of times that a row counts.
     offset : str or vector, optional
-        On the link's scale, as in `"log(years)"`.
+        On the link's scale, as in `"log(years)"`. Here, in `weights` and in the response,
+        arithmetic goes inside `I()`.
     size_prior : frozen SciPy distribution, or weights for the sizes 0, 1, 2, ..., optional
         On the number of terms. The default is beta-binomial, with a long tail and a mean of 5. Up
         to ten terms, it makes all sizes equally likely.
