@@ -144,6 +144,14 @@ def test_a_bare_sample_gives_the_known_posteriors_of_clouds():
     assert_means_match(draws["alone"][..., :4], [0, 0, 3, 3], 900)
 
 
+def test_a_single_point_mixes_in_any_units():
+    with pm.Model():
+        x = dpp.GaussianKDPP("x", 1, [0], 1e4, 1)
+        pm.Normal("y", x[0, 0], 1e4, observed=2e4)
+        draws = sample(400, tune=100, chains=1, step=PointSlice()).posterior["x"].values
+    assert_mean_matches(draws[..., 0, 0], 1e4, least_ess=150)
+
+
 @pytest.mark.parametrize(
     ("build", "expected"),
     [

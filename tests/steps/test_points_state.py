@@ -11,7 +11,9 @@ def test_a_restored_state_gives_the_same_draws_of_points():
         alone = dpp.BetaEnsemble("alone", 3, 2, [0, 0, 0, 0, 1], shape=(2, 3))
         tied, angles = dpp.HermiteEnsemble("tied", 3), dpp.CircularEnsemble("angles", 2)
         pm.Normal("y", tied, observed=[-1, 0, 2])
-        steps = [dpp.TridiagonalGibbs([alone, tied]), dpp.PointSlice([angles, tied])]
+        waves = dpp.FourierEnsemble("waves", 3, 2)
+        pm.Normal("mean", waves.mean(), 1e-3, observed=0.5)
+        steps = [dpp.TridiagonalGibbs([alone, tied]), dpp.PointSlice([angles, tied, waves])]
 
     def run(step, point, count):
         for _ in range(count):

@@ -234,7 +234,9 @@ class _CloudState:
     tune: int
     draws: int = 0
     width: float = 0.0
-    """Of a slice's first box: twice the widest range of the points that tuning has seen."""
+    """Of a slice's first box: twice the widest range that tuning has seen, `start` included."""
+    start: Floats | None = None
+    """The first points. A single one has no range of its own."""
     axes: dict[Row, Floats] = field(default_factory=dict)
 
 
@@ -282,8 +284,9 @@ class CloudBlock:
     def _move(self, rng: np.random.Generator, point: PointType, points: Floats, laws: Any) -> int:
         state, swaps = self._state, 0
         if state.draws <= state.tune:
-            side = self._bounds[1] - self._bounds[0]
-            spread = side if side < np.inf else np.ptp(points, axis=-2).max()
+            state.start = points.copy() if state.start is None else state.start
+            side, seen = self._bounds[1] - self._bounds[0], np.append(state.start, points, axis=-2)
+            spread = side if side < np.inf else np.ptp(seen, axis=-2).max()
             state.width = max(state.width, 2 * float(spread)) or 1.0
         state.draws += 1
         is_due = state.draws in {state.tune * quarters // 4 for quarters in (1, 2, 3)}
