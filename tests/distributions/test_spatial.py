@@ -240,6 +240,14 @@ def test_a_value_and_its_gradient_take_one_evaluation(monkeypatch):
     assert len(calls) == 1
 
 
+def test_dims_may_be_new_beside_a_shape():
+    with pm.Model() as model:
+        dpp.SpatialDPP("x", SQUARE, 5, 0.5, shape=(30, 2), dims=("slot", "axis"))
+        with pytest.raises(KeyError, match="unknown to the model"):
+            dpp.SpatialDPP("y", SQUARE, 5, 0.5, dims=("row", "axis"))
+    assert model["x_active"].type.shape == (30,)
+
+
 def test_there_is_room_for_the_priors_draws():
     with pm.Model():
         dpp.SpatialDPP("x", SQUARE, pm.LogNormal("rho", 3, 1), 0.5, observed=POINTS)

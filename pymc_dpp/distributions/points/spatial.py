@@ -97,9 +97,8 @@ class SpatialDPP(Continuous):
             kwargs["_observed"] = points = _as_observed(window, observed)
             kwargs["observed"] = observed if is_symbolic(observed) else points
         elif dims is not None and kwargs.get("max_points") is None:
-            kwargs["max_points"] = present_length(
-                modelcontext(None).dim_lengths[convert_dims(dims)[0]]
-            )
+            rows = modelcontext(None).dim_lengths.get(convert_dims(dims)[0])
+            kwargs["max_points"] = None if rows is None else present_length(rows)
         pattern = super().__new__(cls, name, window, *args, **kwargs)
         if observed is None:
             add_active(name, pattern)
