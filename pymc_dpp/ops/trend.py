@@ -45,7 +45,8 @@ class Trend(PicklesLightly):
         if not equal_computations([self._call(self.probes.points[:3])], [self._witness]):
             raise ValueError(
                 "`intensity` no longer gives what it gave when the model was built: something "
-                "that it reads has changed. Bind that as a default argument, or use `pm.Data`."
+                "that it reads has changed. Bind a copy of that as a default argument, or use "
+                "`pm.Data`."
             )
         own = [old.type.filter_variable(new) for old, new in zip(self.inputs, inputs, strict=True)]
         return graph_replace(

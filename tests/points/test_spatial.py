@@ -271,6 +271,14 @@ def test_a_repaired_polygon_keeps_its_area_and_loses_its_stray_lines():
         assert frozen(window, 9, 0.5).logp([]) == frozen(SQUARE, 9, 0.5).logp([])
 
 
+def test_a_cluster_is_scored_only_under_weak_repulsion():
+    cluster = 0.5 + np.random.default_rng(0).random((200, 2)) / 20
+    with pytest.raises(np.linalg.LinAlgError, match="cluster need a repulsion near 0"):
+        frozen(SQUARE, 200, 0.5, family="bessel").logp(cluster)
+    weak = frozen(SQUARE, 200, 1e-3, family="bessel").logp(cluster)
+    assert weak == pytest.approx(200 * (np.log(200) - 1), abs=1)
+
+
 def test_too_many_points_are_refused():
     with pytest.raises(MemoryError, match="100,000 points"):
         frozen([(0, 1000), (0, 1000)], 50, 0.5).logp([[1, 1]])

@@ -17,7 +17,8 @@ _NEGLIGIBLE = 40.0
 """Minus the log of a density ratio that counts as nothing."""
 UNRESOLVED = (
     "Floating point cannot resolve `potential`: its wells are too narrow for their distance, or a "
-    "term is too small beside the others. Lower the ridges, or drop that term."
+    "term is too small beside the others. Lower the ridges, or drop that term if the degree stays "
+    "even."
 )
 
 

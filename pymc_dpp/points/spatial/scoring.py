@@ -47,7 +47,7 @@ def cholesky(upper: Floats) -> Floats:
         raise Unresolved(
             "The pattern is so improbable at this intensity and repulsion that its density is lost "
             "in rounding. Bring the intensity nearer to the number of points per unit of the "
-            "window, or lower the repulsion."
+            "window, or lower the repulsion. Points that cluster need a repulsion near 0."
         ) from None
 
 
