@@ -78,6 +78,11 @@ def test_verbs():
         process.sample(method="prim")
 
 
+def test_gains_keep_the_units_of_the_weights_under_a_condition():
+    process = frozen([(0, 1), (1, 2), (2, 0), (2, 3)], [100, 200, 300, 400])
+    assert_allclose(process.condition(exclude=[0]).gains([]), [0, 200, 300, 400])
+
+
 @pytest.mark.parametrize("method", ["wilson", "aldous_broder"])
 def test_frequencies_are_weights_times_effective_resistances(method):
     edges, n_draws = grid(25), 2000

@@ -64,7 +64,7 @@ class FrozenSpanningTree(FiniteProcess):
         kept[exclude] = False
         self.graph.require_connected(kept, "Without the edges in `exclude`, the graph")
         if not len(include):
-            return FrozenSpanningTree(self.graph, self.solver.weights * kept)
+            return FrozenSpanningTree(self.graph, self.solver.weights * self.solver.unit * kept)
         if not (kept[include].all() and self.graph.join(include)[1].all()):
             raise NoSuchLaw("`include` has probability zero: it holds a cycle or a zero weight.")
         return self.dense._given(include, exclude)
