@@ -92,6 +92,17 @@ def test_a_large_table_is_borrowed_and_an_edit_is_refused(convert, monkeypatch):
         sample(20, tune=20, model=model)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_missing_value_in_a_large_table_is_named_at_once(value, monkeypatch):
+    monkeypatch.setattr("pymc_dpp.distributions.selection.data._MOST_COPIED", 0)
+    table = pd.DataFrame(np.array(X), 100 + np.arange(len(X))).add_prefix("x")
+    table.iloc[3, 4] = value
+    with pm.Model():
+        subset, weights = dpp.LEnsemble("s", np.eye(30)), pm.HalfNormal("w", shape=len(X))
+        with pytest.raises(ValueError, match="row 103, column 'x4'"):
+            dpp.LinearRegression("y", table, subset, observed=np.array(Y), weights=weights)
+
+
 def test_regressions_on_more_columns_than_one_block_holds(monkeypatch):
     gram = UnitMatrix(np.corrcoef(X.T), False)
     stored = Evidence(gram, Form(linear=1.0), 30, response=RNG.normal(size=30))

@@ -22,13 +22,13 @@ _MOST_COPIED = 2**24
 
 
 def borrowed(table: Any, name: str) -> Any:
-    """A constant on the memory of a large table of doubles. None for any other."""
+    """A constant on the memory of a large table of finite doubles. None for any other."""
     is_frame = isinstance(table, pd.DataFrame)
     if not (is_frame or type(table) is np.ndarray) or table.ndim != 2 or table.size <= _MOST_COPIED:
         return None
     if set(table.dtypes if is_frame else [table.dtype]) != {np.dtype(float)}:
         return None
-    if not (array := np.asarray(table)).flags.forc:
+    if not (array := np.asarray(table)).flags.forc or not np.isfinite(array).all():
         return None
     item_labels(table, 1, name)
     constant = pt.constant(array)
