@@ -104,7 +104,7 @@ class _Matrix:
         if not diagonal.any():
             raise NoSuchLaw(
                 "The diagonal of `kernel` is 0, so no single item has any volume. If it holds "
-                "distances, pass similarities, such as `np.exp(-distances / distances.mean())`."
+                "distances, pass similarities, such as `np.exp(-distances / np.mean(distances))`."
             )
         # An item with no diagonal entry can still join a partner, if the matrix is not symmetric.
         diagonal[diagonal <= 0] = np.abs(diagonal).max()

@@ -247,8 +247,11 @@ def test_gains_of_projections_designs_and_trees():
     assert_allclose(trees.gains(tree[1:])[others], completed * WEIGHTS[tree[0]])
 
 
-def test_distances_are_taken_for_a_slip():
-    distances = np.abs(np.subtract.outer([0.0, 1, 5], [0, 1, 5]))
-    with pytest.raises(ValueError, match="If it holds distances"):
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_distances_are_taken_for_a_slip(wrap):
+    distances = wrap(np.abs(np.subtract.outer([0.0, 1, 5], [0, 1, 5])))
+    with pytest.raises(ValueError, match="If it holds distances") as error:
         dpp.greedy(distances, 2)
-    assert dpp.greedy(np.exp(-distances / distances.mean()), 2).indices.tolist() == [0, 2]
+    kernel = eval(str(error.value).split("`")[-2], {"np": np, "distances": distances})
+    assert_allclose(kernel, kernel.T)
+    assert dpp.greedy(kernel, 2).indices.tolist() == [0, 2]

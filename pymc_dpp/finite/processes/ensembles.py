@@ -219,8 +219,8 @@ class FrozenLEnsemble(EnsembleProcess):
         nonempty = as_flag(nonempty, "nonempty")
         if nonempty and (expected_size is not None or size_prior is not None):
             raise ValueError(
-                "`nonempty` goes with `scale` only. Give that, or a `size_prior` that has no "
-                "weight at 0."
+                "`nonempty` goes with `scale` only. Give that, or replace `nonempty` by a "
+                "`size_prior` that has no weight at 0."
             )
         if scale is not None and expected_size is not None:
             raise ValueError("Give `scale` or `expected_size`, not both: each sets the other.")
