@@ -71,13 +71,9 @@ class ZellnerRV(CoefficientsRV):
         """At g σ² = 1."""
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...] | None, *values: Any) -> Any:
-        cores = [v.shape[v.ndim - n :] for v, n in zip(values, self.ndims_params, strict=True)]
-        pairs = list(zip(values, cores, strict=True))
-        if size is None:
-            size = np.broadcast_shapes(*(v.shape[: v.ndim - len(core)] for v, core in pairs))
-        subsets, sigma, g, *data = (np.broadcast_to(v, size + core) for v, core in pairs)
-        coefficients = np.zeros((*size, data[0].shape[-1]))
-        for index in np.ndindex(size):
+        batch, (subsets, sigma, g, *data) = self.broadcast(size, values)
+        coefficients = np.zeros((*batch, data[0].shape[-1]))
+        for index in np.ndindex(batch):
             members = np.flatnonzero(subsets[index])
             coefficients[index] = self.draw_unit(rng, members, *(part[index] for part in data))
         return coefficients * (sigma * np.sqrt(g))[..., None]
