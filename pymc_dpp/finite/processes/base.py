@@ -83,9 +83,9 @@ class FiniteProcess(KeepsItsArguments):
         size : int, optional
         method : str
             One of `methods`. A draw of k items costs O(k³ log k) by "rejection", O(M k²) by
-            "gram_schmidt" or "thinning", O(k r² log M) by "tree", O(k⁶) by "intermediate", which
-            needs no factorisation, and up to O(M³) by "sequential", which serves any kernel.
-            Spanning trees also have "wilson" and "aldous_broder".
+            "gram_schmidt" or "thinning", O(k r² (k + log M)) by "tree", O(k⁶) by "intermediate",
+            which needs no factorisation, and up to O(M³) by "sequential", which serves any kernel.
+            Spanning trees also have "wilson" and "aldous_broder", and forests' roots "wilson".
         random_seed : int or Generator, optional
 
         Examples
