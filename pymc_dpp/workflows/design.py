@@ -158,7 +158,7 @@ class Design:
             for variable, coding in self._codings.items()
             if variable.code and coding.reads_other_rows(table, coded[variable])
         ]
-        """The variables that cannot be computed for new rows, such as `I(x - x.mean())`."""
+        """See `Layout`."""
 
         self._always: list[_Block] = []
         covariates = np.empty((len(table), 0))

@@ -23,7 +23,7 @@ from pymc_dpp.stats.predict import as_frame
 from pymc_dpp.workflows.design import Design, Matrices, SparseDesign
 from pymc_dpp.workflows.families import Response, read_response
 from pymc_dpp.workflows.formulas import Parser, Term, Variable, column, columns_of, label_of
-from pymc_dpp.workflows.variables import Factor, evaluate
+from pymc_dpp.workflows.variables import Coding, Factor, evaluate
 
 _FEWEST_SPARE_ROWS = 3
 """Beyond the covariates: one each for the intercept, a candidate and the noise."""
@@ -41,10 +41,12 @@ class Layout:
     offset: Variable | None
     offset_state: dict[str, Any]
     has_offset: bool
+    pooled: list[Hashable]
+    """The variables that cannot be computed for new rows, such as `I(x - x.mean())`."""
 
     def read(self, data: Any, offset: Any) -> tuple[Matrices, Floats, pd.Index]:
         """The new rows' matrices, offsets and labels."""
-        for label in self.design.pooled:
+        for label in self.pooled:
             raise ValueError(
                 f"{label!r} makes each row depend on the others, so new rows would not be coded as "
                 "the fit's were. Fit again with `center()` or `scale()`, which remember the fit's "
@@ -149,10 +151,12 @@ def read_problem(
     )
     _require_rows(len(table), len(design.covariates))
     own = roles["offset"][0] if isinstance(offset, str) else None
-    layout = Layout(design, reads, None if is_formula else columns, own, {}, offset is not None)
-    shifts = np.zeros(len(table))
-    if offset is not None:
-        shifts = _numbers(roles["offset"][0], table, layout.offset_state)
+    state, pooled = dict[str, Any](), list(design.pooled)
+    shifts = np.zeros(len(table)) if offset is None else _numbers(roles["offset"][0], table, state)
+    if own and Coding(own, table).reads_other_rows(table, shifts[:, None]):
+        pooled.append(own.label)
+    positions = None if is_formula else columns
+    layout = Layout(design, reads, positions, own, state, offset is not None, pooled)
     matrices = design(source[kept] if is_sparse else table)
     return Problem(layout, matrices, response, shifts, table.index)
 

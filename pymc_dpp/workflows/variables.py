@@ -59,6 +59,8 @@ def evaluate(variable: Variable, table: pd.DataFrame, state: dict[str, Any]) -> 
         if isinstance(values, Factor):
             factor = values._replace(values=_typed(_as_table(values.values, table).iloc[:, 0]))
             wrong = factor.values.isna().to_numpy()
+            if OPERAND in str(variable.code) and _are_whole(factor.values):  # as `age // 10 * 10`
+                factor = factor._replace(values=factor.values.astype(np.int64))
         else:
             frame = _as_table(values, table)
             factor = None if is_numeric(frame.dtypes.iloc[0]) else Factor(frame.iloc[:, 0])
@@ -74,6 +76,10 @@ def evaluate(variable: Variable, table: pd.DataFrame, state: dict[str, Any]) -> 
             f"row {describe(table.index, int(wrong.argmax()))}."
         )
     return factor or frame
+
+
+def _are_whole(values: pd.Series) -> bool:
+    return values.dtype.kind == "f" and bool(((values % 1 == 0) & (values.abs() < 2**53)).all())
 
 
 def is_numeric(dtype: Any) -> bool:

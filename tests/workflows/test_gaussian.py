@@ -142,8 +142,15 @@ def test_a_summary_is_never_taken_of_the_new_rows():
     for term in "I(age - age.mean())", "I(age / age.std())", "C(age > np.median(age))":
         with pytest.raises(ValueError, match=r"depend on the others.*`center\(\)`"):
             select(f"y ~ {term}", TABLE).predict(TABLE[:2])
-    fit = select("y ~ center(age) + scale(income)", TABLE)
+    with pytest.raises(ValueError, match="depend on the others"):
+        select("y ~ sex", TABLE, offset="log(income / income.sum())").predict(TABLE[:2])
+    fit = select("y ~ center(age) + scale(income)", TABLE, offset="center(year)")
     np.testing.assert_allclose(fit.predict(TABLE[:1])["mean"], fit.predict(TABLE)["mean"][:1])
+
+
+def test_levels_that_are_computed_from_integers_are_named_as_integers():
+    problem = read_problem("y ~ C(age // 20 * 20)", TABLE, None, "gaussian", None, None, "raise")
+    assert "C(age // 20 * 20)[T.40]" in problem.layout.design.columns
 
 
 def test_names_are_text(tmp_path):
