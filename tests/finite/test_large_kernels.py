@@ -161,6 +161,17 @@ def test_white_noise_counts_in_a_gp_kernel():
     assert_allclose(tensor.eval({sigma: 0.5}, mode="FAST_COMPILE"), expected, atol=1e-12)
 
 
+def test_draws_and_the_log_probability_share_an_estimated_scale(monkeypatch):
+    monkeypatch.setattr(spectral, "SMALL", 0)
+    monkeypatch.setattr(builder, "SMALL", 0)
+    monkeypatch.setattr(sketch, "MOST_PIVOTS", 160)
+    kernel, size = Lazy(exponential, plane(300)), pt.scalar()
+    frozen = dpp.LEnsemble.frozen(kernel, expected_size=2.0)
+    subset = frozen.sample(random_seed=0)
+    logp = pm.logp(dpp.LEnsemble.dist(kernel, expected_size=size), dpp.to_indicators([subset], 300))
+    assert_allclose(logp.eval({size: 2.0}, mode="FAST_COMPILE"), frozen.logp(subset), rtol=1e-10)
+
+
 def test_a_lazy_kernel_stays_lazy_under_nonempty():
     """At a tiny scale the subset is one item, in proportion to its diagonal entry."""
     points = plane(21_000)  # too many to be made dense

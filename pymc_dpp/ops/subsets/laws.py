@@ -156,6 +156,9 @@ _LAWS: dict[type, Callable[[Arguments, Rows], Law]] = {
 
 
 def has_graph(builder: ProcessBuilder, tensors: Any) -> bool:
+    has_mean = "expected_size" in builder.variables or builder.constants.get("expected_size")
+    if has_mean and builder.has_costly_normaliser:
+        return False  # draws and steps estimate this scale, and all must agree on it
     return builder.frozen in _LAWS and has_real_kernel(builder, tensors)
 
 
