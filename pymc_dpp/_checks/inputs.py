@@ -31,8 +31,9 @@ def is_symbolic(value: Any) -> bool:
 
 def require_dense_fit(shape: tuple[int, ...], name: str, remedy: str = "") -> None:
     if math.prod(map(float, shape)) > MOST_DENSE_ENTRIES:
+        subject = f"`{name}`" if name.isidentifier() else name[0].upper() + name[1:]
         raise MemoryError(
-            f"`{name}` would be a dense array of shape {shape}, and the limit is 20,000 × 20,000 "
+            f"{subject} would be a dense array of shape {shape}, and the limit is 20,000 × 20,000 "
             f"entries. {remedy}".rstrip()
         )
 

@@ -166,7 +166,7 @@ class Coding:
                 "would fit any response. Leave it out. If it holds numbers as text, use "
                 "`pd.to_numeric`."
             )
-        require_dense_fit((n_rows, len(levels)), str(label), "Pool its rare levels.")
+        require_dense_fit((n_rows, len(levels)), repr(label), "Pool its rare levels.")
         contrasts = TreatmentContrasts if factor.contrasts is None else factor.contrasts
         contrasts = contrasts() if isinstance(contrasts, type) else contrasts
         if not isinstance(contrasts, Contrasts):

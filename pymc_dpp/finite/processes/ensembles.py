@@ -130,9 +130,10 @@ class EnsembleProcess(FiniteProcess):
 
     def _at_one_scale(self, verb: str) -> EnsembleSolver:
         if isinstance(self.solver, SizePriorSolver):
+            other = "a KDPP for each size, or " * (verb != "scale")
             raise ValueError(
-                f"`{verb}` has no answer under a `size_prior`, which mixes k-DPPs. Use a KDPP for "
-                "each size, or an LEnsemble with an `expected_size`."
+                f"`{verb}` has no answer under a `size_prior`, which mixes k-DPPs. Use {other}an "
+                "LEnsemble with an `expected_size`."
             )
         if isinstance(self.solver, NonEmptySolver):
             raise ValueError(f"`{verb}` has no answer under `nonempty`. Leave that out.")
