@@ -137,6 +137,20 @@ def test_potentials_that_cut_the_support(log_weight):
     assert_chain_matches(draws, tilt(CASES["L"].law, log_weights))
 
 
+@pytest.mark.parametrize("n_items", [12, 450])
+@pytest.mark.parametrize("singly", [False, True])
+def test_a_term_that_exists_only_at_the_fixed_size(singly, n_items):
+    """Tuning also tries the term on subsets of other sizes."""
+    places = np.linspace(0, 5, n_items)
+    with pm.Model():
+        chosen = pt.as_tensor(places)[dpp.KDPP("s", np.eye(n_items), 2).nonzero()[0]]
+        mean = pt.stack([chosen[0], chosen[1]]) if singly else chosen
+        pm.Normal("y", mean, 1.0, observed=[1.0, 2.0])
+        draws = sample(500, tune=50).posterior["s"].values
+    law = np.triu(np.outer(stats.norm.pdf(places, 1), stats.norm.pdf(places, 2)), 1)
+    assert_mean_matches(draws @ places, (law * (places[:, None] + places)).sum() / law.sum())
+
+
 def test_a_likelihood_that_cancels_a_strong_prior():
     with pm.Model():
         pm.Potential("lift", 40.0 * dpp.LEnsemble("s", FULL, scale=np.exp(-40)).sum())

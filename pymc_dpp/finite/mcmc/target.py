@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_dpp._compiled.arrays import Floats, Ints, Subsets
-from pymc_dpp._compiled.callback import Callback, has_failed, log_rest
+from pymc_dpp._compiled.callback import FAILED, Callback, has_failed, log_rest
 from pymc_dpp._compiled.jit import allow_interrupt, compiled
 from pymc_dpp.finite.density import Density
 from pymc_dpp.finite.mcmc.evidence import Evidence
@@ -55,6 +55,15 @@ class Target:
             return np.zeros(len(subsets.sizes))
         result = _log_rests(self.rest.table, self.rest.indicators, *subsets)
         self.rest.raise_failure()
+        return result
+
+    def probe_rest(self, subsets: Subsets) -> Floats:
+        """The same where the prior may be 0, and so a term may fail. Then all are NaN."""
+        assert self.rest is not None
+        result = _log_rests(self.rest.table, self.rest.indicators, *subsets)
+        if self.rest.table[FAILED]:
+            self.rest.table[FAILED] = self.rest.indicators[:] = 0
+            result[:] = np.nan
         return result
 
     def allows(self, members: Ints) -> bool:

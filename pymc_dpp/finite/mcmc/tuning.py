@@ -185,6 +185,6 @@ def _screen_rest(target: Target, members: Ints) -> Ints:
     if target.rest is None or len(others) * (target.rest.cost + 10 * len(members)) > _SCREENING:
         return NO_ITEMS
     trials = np.column_stack([np.broadcast_to(members, (len(others), len(members))), others])
-    gains = target.log_rest(Subsets(trials.ravel(), np.arange(len(others) + 1) * trials.shape[1]))
+    gains = target.probe_rest(Subsets(trials.ravel(), np.arange(len(others) + 1) * trials.shape[1]))
     best = np.argsort(-gains, kind="stable")[:_TO_ADD]
     return others[best[gains[best] > np.median(gains)]]

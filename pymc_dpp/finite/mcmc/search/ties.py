@@ -22,7 +22,7 @@ def tied_sets(target: Target, members: Ints, free: Bools) -> list[Ints]:
 
     def changes(sets: list[set[int]]) -> Floats:
         flipped = [np.fromiter(inside ^ one, np.int64) for one in sets]
-        return target.log_rest(Subsets.from_list(flipped)) - here
+        return target.probe_rest(Subsets.from_list(flipped)) - here
 
     singles, ties = np.zeros(len(free)), list[set[int]]()
     singles[free] = changes([{item} for item in np.flatnonzero(free).tolist()])
