@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import pymc_dpp as dpp
+from pymc_dpp._compiled.arrays import Subsets
 from tests.oracles import (
     all_indicators,
     all_subsets,
@@ -114,6 +115,23 @@ def test_normal_with_random_noise_width_and_intercept():
     assert_chain_matches(result.posterior["s"], joint.sum(axis=(0, 1)))
     assert_mean_matches(np.log(result.posterior["noise"]), grid @ joint.sum(axis=(1, 2)))
     assert_mean_matches(np.log(result.posterior["width"]), grid @ joint.sum(axis=(0, 2)))
+
+
+def test_a_mode_at_another_width_scores_the_same_from_any_noise():
+    with pm.Model() as model:
+        width, noise = pm.LogNormal("width", 0, 0.5), pm.LogNormal("noise", 0, 0.5)
+        beta = dpp.SpikeAndSlab("beta", dpp.LEnsemble("s", R), width)
+        pm.Normal("y", pm.Normal("intercept") + X @ beta, noise, observed=NOISY)
+        [block], start = dpp.AddDeleteSwap()._blocks, model.initial_point(0)
+    start |= {"s": np.array([1, 0, 0]), "beta": np.zeros(3), "width_log__": np.array(2.5)}
+    members, scores = np.array([0]), []
+    for log_noise in -2.0, 0.0, 2.0:
+        point = start | {"noise_log__": np.array(log_noise)}
+        block._correction.recentre(point, on_window=False)
+        best, missed = block._correction.optimum(np.random.default_rng(0), point, members)
+        scores.append(missed + block._split.target(point).logp(Subsets.single(members))[0])
+        assert best["width_log__"] < 1
+    assert np.ptp(scores) < 0.1
 
 
 @pytest.mark.parametrize("name", ["logistic", "Poisson"])

@@ -203,20 +203,30 @@ class Slabs(Dependant, ops=[SlabRV]):
         self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
     ) -> tuple[PointType, float]:
         """Also at the widths that suit the coefficients: a factor of many levels needs its own."""
-        point, missed = self._laplace(point, members)
-        if not self._widths or missed == -np.inf:
-            return point, missed
+        # At the given scales, where the search reads the target, though the optimum has others.
+        subset = Subsets.single(members)
+        standing_in = sum(piece.logp(subset)[0] for piece in self.evidence(point, Trust()))
+        point, best = self._laplace(point, members)
+        if self._widths and best > -np.inf:
+            trial, other = self._at_another_width(point, members, log_terms)
+            point, best = (trial, other) if other > best else (point, best)
+        return point, best - standing_in
+
+    def _at_another_width(
+        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
+    ) -> tuple[PointType, float]:
+        """As `_laplace`, with the change in the width's prior. It is -inf if no width gains."""
         trials = [
             point | {name: np.array(point[name] + step, point[name].dtype)}
             for name, step in product(self._widths, _WIDTH_STEPS)
         ]
         gains = np.array(list(map(log_terms, trials))) - log_terms(point)
         if not gains.max() > 1:
-            return point, missed
+            return point, -np.inf
         trial = trials[gains.argmax()]
         of_priors = gains.max() - self._log_slabs(trial, members) + self._log_slabs(point, members)
         trial, other = self._laplace(trial, members)
-        return (trial, other + of_priors) if other + of_priors > missed else (point, missed)
+        return trial, other + of_priors
 
     def _log_slabs(self, point: PointType, members: Ints) -> float:
         """Up to a constant."""
@@ -227,7 +237,7 @@ class Slabs(Dependant, ops=[SlabRV]):
         return -float(sum(map(np.sum, terms)))
 
     def _laplace(self, point: PointType, members: Ints) -> tuple[PointType, float]:
-        """By Newton's method and Laplace's approximation, over the likelihood's scales too."""
+        """Newton's optimum and Laplace's log-evidence, over the likelihood's scales too."""
         (start, stop), slabs, flat = self._split(point), self._slabs(point), self._all.read(point)
         sigmas = [slab.sigma for slab in slabs]
         places = zip(slabs, slices(sigmas), strict=True)
@@ -250,17 +260,15 @@ class Slabs(Dependant, ops=[SlabRV]):
             pull = precisions * values
             return value - float(pull @ values) / 2, gradients[:, active].sum(axis=0) - pull
 
-        guesses, basis, standing_in = [flat[active]], _first_steps(flat[active]), 0.0
-        basis[own, own] = np.diag(FIRST_STEP * widths)
-        if self.state is not None:
-            standing_in = sum(piece.logp(subset)[0] for piece in self.evidence(point, Trust()))
-            mean, basis[: own.stop, : own.stop] = normal_law(self.coefficients(), members)
-            guesses.append(np.append(mean, flat[stop:]))
+        basis = _first_steps(flat[active])
+        self.evidence(point, Trust())  # for `coefficients`
+        mean, basis[: own.stop, : own.stop] = normal_law(self.coefficients(), members)
+        guesses = flat[active], np.append(mean, flat[stop:])
         with np.errstate(all="ignore"):
             best = maximise(log_density, max(guesses, key=lambda x: log_density(x)[0]), basis)
         values = self._all.values(spread(best.at)[None], point)
-        missed = best.log_integral - np.log(np.sqrt(2 * np.pi) * widths).sum() - standing_in
-        return point | {name: rows[0, ...] for name, rows in values.items()}, missed
+        log_evidence = best.log_integral - np.log(np.sqrt(2 * np.pi) * widths).sum()
+        return point | {name: rows[0, ...] for name, rows in values.items()}, log_evidence
 
 
 def _stand_ins(
