@@ -8,6 +8,7 @@ from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import pymc_dpp as dpp
+from pymc_dpp.ops.native.sparse_dot import with_sparse_products
 from pymc_dpp.steps.dependants.companions import companions_of
 from tests.oracles import assert_chain_matches, assert_mean_matches, sample, tilt
 from tests.steps.test_slab import normal_evidence
@@ -132,6 +133,33 @@ def test_which_variables_move_with_the_slab():
     assert moved == {"cuts", "z", "first", "a"}
     assert {variable.name for variable in exclusive} == {"first", "a"}
     assert [part.value.name for part in scales] == ["noise_log__"]
+
+
+def test_an_intercept_that_bounds_the_scale_of_the_prior():
+    """The scale is held as a share of its bound, so it would move with that, unseen."""
+    with pm.Model() as model:
+        bound = pm.HalfNormal("bound")
+        subset = dpp.LEnsemble("s", np.eye(20), scale=pm.Uniform("scale", 0, bound))
+        pm.Normal("y", bound + dpp.SpikeAndSlab("beta", subset).sum(), 1e4, observed=0.0)
+        step, point = dpp.AddDeleteSwap(moves=60), model.initial_point(0)
+    step.setup_chain(np.random.default_rng(0), 0, 3000)
+    points = [point := step.step(point)[0] for _ in range(3000)]
+    scales = np.exp([one["bound_log__"] for one in points]) / 2
+    errors = [one["s"].sum() for one in points] - 20 * scales / (1 + scales)
+    assert_mean_matches([errors * scales], 0.0, least_ess=100)
+
+
+def test_a_noise_that_bounds_the_width_is_not_rounded():
+    with pm.Model() as model:
+        noise = pm.HalfNormal("noise")
+        pm.Normal("y", predictor(Z, pm.Uniform("width", 0, noise)), noise, observed=Z[:, 0])
+    assert not companions_of(model, [model["beta"]], model["s"]).scales
+
+
+def test_a_product_with_a_transposed_row_is_left_as_it_is():
+    row = pt.tensor("row", shape=(1, 4))
+    product = with_sparse_products(Z @ row.T, [row])
+    np.testing.assert_allclose(product.eval({row: Z[:1]}, mode="FAST_COMPILE"), Z @ Z[:1].T)
 
 
 def test_a_missing_value_in_an_unused_column_is_refused():

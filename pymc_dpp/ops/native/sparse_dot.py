@@ -54,14 +54,14 @@ def _numba_form(op: SparseDot, node: Apply, **kwargs: Any) -> tuple[Any, str]:
 
 def with_sparse_products(graph: Any, sparse: list[Any]) -> Any:
     """The same graph, where a matrix times one of the vectors `sparse` skips its zeros."""
-    products = {}
+    products, vectors = {}, [one for one in sparse if one.ndim == 1]
     for variable in ancestors([graph]):
         op = variable.owner and getattr(variable.owner.op, "core_op", variable.owner.op)
         if isinstance(op, Dot) and variable.ndim == 2:
             for side, operand in enumerate(variable.owner.inputs):
                 expanded = operand.owner and isinstance(operand.owner.op, DimShuffle)
                 matrix = variable.owner.inputs[1 - side]
-                if expanded and operand.owner.inputs[0] in sparse and operand.broadcastable[side]:
+                if expanded and operand.owner.inputs[0] in vectors and operand.broadcastable[side]:
                     if is_fixed(matrix):
                         _require_finite(evaluate(matrix))
                     product = SparseDot()(operand.owner.inputs[0], matrix.T if side else matrix)

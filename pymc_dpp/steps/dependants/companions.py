@@ -49,7 +49,7 @@ class _Use(NamedTuple):
 def companions_of(model: Any, slabs: list[Any], subset: Any) -> Companions:
     hanging = [rv for rv in model.free_RVs if isinstance(rv.owner.op, DependantRV) or is_subset(rv)]
     family = [rv for rv in hanging if rv is subset or subset in parents_of(model, rv)]
-    barred = {*hanging, *(parent for rv in family for parent in parents_of(model, rv))}
+    barred = {*hanging, *(parent for rv in family for parent in _read_by(model, rv))}
     free = [rv for rv in model.free_RVs if rv.dtype.startswith("float") and rv not in barred]
     uses: dict[Any, _Use] = {}
     sources, terms = list(slabs), _Terms(model, free)
@@ -85,6 +85,15 @@ def companions_of(model: Any, slabs: list[Any], subset: Any) -> Companions:
         and isinstance(model.rvs_to_transforms[rv], _ELEMENTWISE | None)
     ]
     return Companions(coordinates, exclusive, [as_it_is(model, rv) for rv in scales], hypers)
+
+
+def _read_by(model: Any, variable: Any) -> list[Any]:
+    """Its parents, and what bounds them: a transformed value moves with its bounds."""
+    read = parents_of(model, variable)
+    for parent in read:
+        if isinstance(model.rvs_to_transforms[parent], IntervalTransform):
+            read += [other for other in parents_of(model, parent) if other not in read]
+    return read
 
 
 def _size(variable: Any) -> float:
