@@ -11,6 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 import pymc_dpp as dpp
 from pymc_dpp.points.spatial.density import Interaction
 from pymc_dpp.points.spatial.interpolant import Interpolant
+from tests.oracles import assert_count_is_likely
 from tests.points.oracles import REWRITTEN
 
 frozen = dpp.SpatialDPP.frozen
@@ -167,6 +168,14 @@ def test_new_data_are_scored_afresh():
             )
 
 
+def test_data_whose_axes_would_be_read_in_another_order_are_refused():
+    table = pd.DataFrame(POINTS, columns=["x", "y"])
+    with pm.Model():
+        dpp.SpatialDPP("x", SQUARE, 25, 0.5, observed=pm.Data("ordered", table))
+        with pytest.raises(ValueError, match=r"the columns \['y', 'x'\]"):
+            dpp.SpatialDPP("y", SQUARE, 25, 0.5, observed=pm.Data("turned", table[["y", "x"]]))
+
+
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
 def test_the_posterior_matches_quadrature(sampler):
     with pm.Model():
@@ -177,7 +186,10 @@ def test_the_posterior_matches_quadrature(sampler):
             1000, tune=300, chains=2, cores=1, nuts_sampler=sampler, random_seed=3, quiet=True
         )
         if sampler == "pymc":
-            pm.sample_posterior_predictive(idata.sel(draw=slice(20)), progressbar=False)
+            some = idata.sel(draw=slice(20))
+            predicted = pm.sample_posterior_predictive(some, random_seed=0, progressbar=False)
+            count = dpp.in_use(predicted.posterior_predictive["x"].values).sum()
+            assert_count_is_likely(count, some.posterior["rho"].sum().item())
     rho, repulsion = np.meshgrid(10 + 35 * (np.arange(14) + 0.5) / 14, (np.arange(24) + 0.5) / 24)
     weights = np.exp(np.vectorize(lambda a, b: frozen(SQUARE, a, b).logp(POINTS))(rho, repulsion))
     for name, grid in ("rho", rho), ("repulsion", repulsion):

@@ -4,8 +4,10 @@ import geopandas
 import numpy as np
 import pandas as pd
 import polars
+import pyarrow
 import pytest
 import shapely
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special
@@ -225,10 +227,48 @@ def test_tables_and_geometries_are_read_alike():
         series,
         geopandas.GeoDataFrame({"height": 1.0}, series.index, geometry=series),
         shapely.MultiPoint(points),
+        shapely.points(points),
+        pyarrow.table(table[["Y", "X"]]),
+        xr.DataArray(table[["Y", "X"]]),
+        table.to_dict("list"),
+        table.to_records(),
         np.nextafter(points.astype("float32"), np.float32(1)),
     ]
+    assert np.isfinite(expected := law.logp(points))
     for value in values:
-        assert law.logp(value) == pytest.approx(law.logp(points), abs=1e-3)
+        assert law.logp(value) == pytest.approx(expected, abs=1e-3)
+
+
+def test_named_axes_keep_their_places_in_any_order():
+    law = frozen([(0, 9), (0, 9)], lambda x: 1 + x[:, 0], 0)
+    table = pd.DataFrame({"y": [7, 8], "x": [2, 3]})
+    for value in table, pyarrow.table(table), xr.DataArray(table), table.to_dict("list"):
+        assert law.intensity(value).tolist() == [3, 4]
+    assert law.intensity(table.assign(species="pine").iloc[0]) == 3
+    padded = xr.DataArray(table.reindex([0, 1, 2]))
+    assert law.logp(padded) == law.logp([[2, 7], [3, 8]])
+
+
+def test_masked_whole_numbers_are_padding():
+    law = frozen([(0, 9), (0, 9)], 2, 0)
+    assert law.logp(np.ma.masked_less([[2, 7], [-1, -1]], 0)) == pytest.approx(np.log(2) - 162)
+
+
+def test_only_the_coordinates_set_the_rounding_at_the_edge():
+    """In single precision, a northing would be excused for lying a metre outside."""
+    window = [(5e5, 5e5 + 10), (6.4e6, 6.4e6 + 10)]
+    table = pd.DataFrame({"x": 5e5, "y": [6.4e6, 6.4e6 + 11], "height": np.float32(2)})
+    assert frozen(window, 0.1, 0).logp(table) == -np.inf
+    with pytest.raises(ValueError, match="1 of its 2 points outside"):
+        dpp.k_function(table, window)
+
+
+def test_a_window_from_the_least_and_greatest_coordinates():
+    """On a map, the two corners would also pass for two (low, high) pairs."""
+    table = pd.DataFrame({"x": [5e5, 5e5 + 10], "y": [6.4e6, 6.4e6 + 20]})
+    ends = table[["y", "x"]].agg(["min", "max"])
+    for window in table, ends, ends.T, table.add_prefix("utm_").agg(["min", "max"]):
+        assert str(frozen(window, 0.1, 0).window) == "[500000, 500010] × [6400000, 6400020]"
 
 
 PLOT = geopandas.GeoSeries([shapely.Polygon([(0, 0), (9, 0), (0, 9)])], crs=32633)
@@ -248,6 +288,7 @@ PLOT = geopandas.GeoSeries([shapely.Polygon([(0, 0), (9, 0), (0, 9)])], crs=3263
         (lambda: frozen(SQUARE, 1, 0.5).logp(pd.DataFrame({"lon": [0], "lat": [0]})), "latitudes"),
         (lambda: frozen(SQUARE, 1, 0.5).logp(pd.DataFrame({"x": [np.nan], "y": [0]})), "missing"),
         (lambda: frozen(SQUARE, 1, 0.5).logp(np.zeros((2, 5))), "a row for each point"),
+        (lambda: frozen(SQUARE, 1, 0.5).logp(polars.LazyFrame({"x": [0]})), "not a LazyFrame"),
         (lambda: frozen(SQUARE, 0, 0.5), "`intensity` must be positive"),
         (lambda: frozen(SQUARE, lambda x: x[:, 0] - 0.5, 0.5), "not negative"),
         (lambda: frozen(SQUARE, lambda x: x[0], 0.5), "a number for each row"),

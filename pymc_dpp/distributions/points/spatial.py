@@ -27,7 +27,7 @@ from pymc_dpp.points.spatial.density import MOST_POINTS, Interaction, require_sc
 from pymc_dpp.points.spatial.families import log_unit_integral
 from pymc_dpp.points.spatial.process import FrozenSpatialDPP, as_repulsion, require_arguments
 from pymc_dpp.points.spatial.quadrature import probes_of
-from pymc_dpp.points.spatial.window import Window, as_window
+from pymc_dpp.points.spatial.window import Window, as_window, named_axes
 
 _SAME_POINT = 1e-5
 """In mean distances between points. A closer pair's density is lost in rounding."""
@@ -183,6 +183,12 @@ def _as_scalar(value: Any, name: str, check: Any) -> Any:
 def _as_observed(window: Window, observed: Any) -> Floats:
     if is_minibatch(observed):
         raise ValueError("A pattern is one observation, so `observed` cannot be a `pm.Minibatch`.")
+    labels = getattr(observed.tag, "labels", []) if is_symbolic(observed) else []
+    if labels[1:] and (order := named_axes(labels[1], window.dimension)) != sorted(order):
+        raise ValueError(
+            f"`observed` has the columns {list(labels[1])}, but `pm.Data` is read by position. "
+            "Give it the columns in the window's order, with x first."
+        )
     points = window.points(observed_values(observed), "observed")
     require_scorable(len(points))
     spacing = (window.volume / max(len(points), 1)) ** (1 / window.dimension)

@@ -6,10 +6,11 @@ import types
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pymc_dpp._checks.errors import NoSuchLaw
-from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic, precision_of
+from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.points.cubature import adaptive_rule, legendre
 from pymc_dpp.points.process import PointFunction, PointProcess
@@ -17,7 +18,7 @@ from pymc_dpp.points.spatial import quadrature
 from pymc_dpp.points.spatial.density import Interaction, require_scorable
 from pymc_dpp.points.spatial.draws import draw_patterns
 from pymc_dpp.points.spatial.families import FAMILIES, WITH_SMOOTHNESS, ball_volume, sphere_areas
-from pymc_dpp.points.spatial.window import as_window
+from pymc_dpp.points.spatial.window import as_window, is_table_or_geometry, named_axes
 
 REPULSION_SLACK = 1e-6
 """A repulsion this far above 1 is 1, which a length-scale in single precision needs."""
@@ -134,7 +135,7 @@ class FrozenSpatialDPP(PointProcess):
         x = self.window.coordinates(points, "points")
         count = self._interaction.expected_count(self._levels)
         require_scorable(max(len(x), count))
-        if not self.window.contains(x, precision_of(points)).all():
+        if not self.window.contains(x, self.window.precision(points, "points")).all():
             return -np.inf
         x = self.window.snapped(x)
         with np.errstate(divide="ignore"):
@@ -167,10 +168,14 @@ class FrozenSpatialDPP(PointProcess):
         return checked_intensities(self._trend(x.copy()), x)
 
     def _as_points(self, points: Any, name: str) -> tuple[tuple[int, ...], Floats]:
-        if hasattr(points, "columns") or hasattr(points, "geom_type"):
+        if is_table_or_geometry(points):
             points = self.window.coordinates(points, name)
         elif self.point_shape == (1,) and np.ndim(points) < 2:
             points = as_floats(points, name)[..., None]
+        elif isinstance(points, pd.Series) and (order := named_axes(points.index, self._dimension)):
+            points = points.iloc[order]  # one row of a table
+        else:
+            points = self.window.picked(points, name)
         return super()._as_points(points, name)
 
     def _intensity(self, x: Floats) -> Floats:

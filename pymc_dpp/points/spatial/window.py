@@ -1,12 +1,14 @@
 """The region through which a pattern is seen, and users' points in it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from pymc_dpp._checks.inputs import as_floats, from_polars, locate, precision_of
+from pymc_dpp._checks.inputs import as_floats, from_polars, labels_of, locate, precision_of
 from pymc_dpp._compiled.arrays import EPS, Bools, Floats
 
 _AXES = ("x", "y", "z")
@@ -74,15 +76,15 @@ class Window:
 
     def coordinates(self, value: Any, name: str) -> Floats:
         """A user's points as an (n, d) array, wherever they lie. Rows of NaN are padding."""
-        value = from_polars(value)
-        if _is_from(value, "geopandas") or _is_from(value, "shapely"):
-            value = self._of_geometry(value, name)
-        elif isinstance(value, pd.DataFrame):
-            value = self._of_table(value, name)
+        value = self.picked(value, name)
         try:
             shape: tuple[Any, ...] = np.shape(value)
         except ValueError:  # a list of patterns of different sizes
             shape = (len(value), None, None)
+        if not shape and not np.isscalar(value):
+            raise ValueError(
+                f"`{name}` must be an array or a table in memory, not a {type(value).__name__}."
+            )
         if 0 in shape:
             return np.empty((0, self.dimension))
         if shape[1:] != (self.dimension,) and not len(shape) == self.dimension == 1:
@@ -92,14 +94,18 @@ class Window:
                 "of its own."
             )
         if not isinstance(value, pd.DataFrame | pd.Series):  # a table's gaps are missing data
-            value = np.ma.filled(value, np.nan)
+            value = np.ma.filled(value * 1.0, np.nan) if np.ma.isMA(value) else np.asarray(value)
             value = value[~pd.isna(value).reshape(len(value), -1).all(axis=1)]
         return as_floats(value, name).reshape(-1, self.dimension)
+
+    def precision(self, value: Any, name: str) -> float:
+        """That of the coordinates, whatever a table's other columns hold."""
+        return precision_of(self.picked(value, name))
 
     def points(self, value: Any, name: str) -> Floats:
         """The same, for points that must lie in the window."""
         points = self.coordinates(value, name)
-        if len(outside := np.flatnonzero(~self.contains(points, precision_of(value)))):
+        if len(outside := np.flatnonzero(~self.contains(points, self.precision(value, name)))):
             raise ValueError(
                 f"`{name}` has {len(outside)} of its {len(points)} points outside the window, "
                 f"such as {tuple(points[outside[0]].tolist())}{locate(value, (outside[0],))}. The "
@@ -122,11 +128,24 @@ class Window:
         points[stray] = shapely.get_coordinates(lines)[::2]
         return points
 
+    def picked(self, value: Any, name: str) -> Any:
+        """The coordinates alone, in the window's order."""
+        value = from_polars(value)
+        if _is_geometry(value):
+            return self._of_geometry(value, name)
+        if isinstance(value, xr.DataArray):  # it stays an array, since a trace's draws are padded
+            order = value.ndim == 2 and named_axes(labels_of(value, 1), self.dimension)
+            return value[:, order] if order else value
+        if _is_from(value, "pyarrow"):
+            value = value.to_pandas()
+        elif _has_fields(value):
+            value = pd.DataFrame(value)
+        return self._of_table(value, name) if isinstance(value, pd.DataFrame) else value
+
     def _of_table(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        names = [str(column).strip().lower() for column in table.columns]
-        if all(names.count(axis) == 1 for axis in _AXES[: self.dimension]):
-            return table.iloc[:, [names.index(axis) for axis in _AXES[: self.dimension]]]
-        if self.dimension > 1 and _LATITUDES & set(names):
+        if order := named_axes(table.columns, self.dimension):
+            return table.iloc[:, order]
+        if self.dimension > 1 and _LATITUDES & set(_plain(table.columns)):
             raise ValueError(
                 f"`{name}` has a column of latitudes. {_PROJECT} For a table, `data` is "
                 "`geopandas.GeoSeries.from_xy(longitudes, latitudes, crs=4326)`."
@@ -155,6 +174,16 @@ class Window:
         return shapely.get_coordinates(shapes, include_z=self.dimension == 3)
 
 
+def named_axes(labels: pd.Index | None, dimension: int) -> list[int]:
+    """The positions of x, y and z among the labels, or none unless each is there once."""
+    names, axes = _plain(labels), _AXES[:dimension]
+    return list(map(names.index, axes)) if all(names.count(axis) == 1 for axis in axes) else []
+
+
+def is_table_or_geometry(value: Any) -> bool:
+    return hasattr(value, "columns") or _has_fields(value) or _is_geometry(value)
+
+
 def as_window(value: Any) -> Window:
     if isinstance(value, Window):
         return value
@@ -162,7 +191,7 @@ def as_window(value: Any) -> Window:
         return _from_polygon(value.make_valid().union_all(), _planar_crs(value, "window"))
     if _is_from(value, "shapely"):
         return _from_polygon(value)
-    bounds = np.atleast_2d(as_floats(value, "window"))
+    bounds = np.atleast_2d(as_floats(_by_axis(from_polars(value)), "window"))
     if bounds.shape[1:] != (2,) or len(bounds) > len(_AXES):
         raise ValueError(
             "`window` must be a (low, high) pair for each of one to three axes, but its shape is "
@@ -177,6 +206,17 @@ def as_window(value: Any) -> Window:
             f"{low[axis]:.10g} to {high[axis]:.10g}."
         )
     return Window(low, high)
+
+
+def _by_axis(bounds: Any) -> Any:
+    """With a row for each axis. `points.agg(["min", "max"])` has a column for each."""
+    if not isinstance(bounds, pd.DataFrame):
+        return bounds
+    is_named = named_axes(bounds.columns, bounds.shape[1])
+    if _plain(bounds.index) == ["min", "max"] or (is_named and len(bounds) == 2):
+        bounds = bounds.T
+    order = named_axes(bounds.index, len(bounds))
+    return bounds.iloc[order] if order else bounds
 
 
 def _from_polygon(polygon: Any, crs: Any = None) -> Window:
@@ -200,6 +240,20 @@ def _planar_crs(value: Any, name: str) -> Any:
     if (crs := getattr(value, "crs", None)) and crs.is_geographic:
         raise ValueError(f"`{name}` has longitudes and latitudes ({crs.name}). {_PROJECT}")
     return crs
+
+
+def _plain(labels: pd.Index | None) -> list[str]:
+    return [] if labels is None else [str(label).strip().lower() for label in labels]
+
+
+def _has_fields(value: Any) -> bool:
+    return isinstance(value, Mapping) or bool(isinstance(value, np.ndarray) and value.dtype.names)
+
+
+def _is_geometry(value: Any) -> bool:
+    if isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) == 1 and len(value):
+        value = value[0]
+    return _is_from(value, "geopandas") or _is_from(value, "shapely")
 
 
 def _is_from(value: Any, package: str) -> bool:
