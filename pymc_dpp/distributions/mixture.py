@@ -222,7 +222,11 @@ def _add_dims(
         columns = pd.RangeIndex(data.shape[1]) if labels[1] is None else labels[1]
     row = given[0] if given else f"{stem}_row"
     if not given and labels[0] is not None and not is_symbolic(observed):
-        model.add_coord(row, storable(labels[0]))
+        # Numbers held as categories or objects would become text, which aligns with no table.
+        index = labels[0]
+        if index.dtype.kind == "O":
+            index = pd.Index(index.tolist(), tupleize_cols=False)
+        model.add_coord(row, storable(index))
     column = given[1] if len(given) > 1 else f"{stem}_column"
     model.add_coord(f"{stem}_slot", range(n_slots))
     for dim in {column, f"{stem}_column_again"} - set(given):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_dpp._checks.inputs import as_count, as_floats, as_vector, from_polars
+from pymc_dpp._checks.inputs import as_count, as_floats, from_polars, is_default
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.waiting import track
 from pymc_dpp.mixtures.rows import as_columns, weigh_rows
-from pymc_dpp.stats.predict import matched
+from pymc_dpp.stats.predict import as_frame, matched
 from pymc_dpp.stats.reading import TraceQuery
 
 _PARTS = ("_weights", "_means", "_covariances", "_clusters")
@@ -123,14 +123,24 @@ class Clusters:
         rows, columns = from_polars(rows), self.trace.data.columns
         if rows is None:
             rows = self.trace.data
-        elif (
-            len(columns) == 1
-            and np.ndim(vector := as_vector(rows)) < 2
-            and not isinstance(rows, dict)
-        ):
-            rows = pd.DataFrame({columns[0]: [vector] if np.isscalar(vector) else vector})
+        elif len(columns) == 1:
+            rows = self._as_column(rows)
         values, index = matched(rows, columns, "rows")
         return as_floats(values, "rows", ndim=2), index
+
+    def _as_column(self, rows: Any) -> Any:
+        """A vector serves for a single column, and so does any column for one that had no name."""
+        columns = self.trace.data.columns
+        is_named = not is_default(columns) and columns[0] != self.trace.name.rpartition("::")[2]
+        if isinstance(rows, pd.Series):
+            is_row = is_named and isinstance(columns[0], str) and columns[0] in rows.index
+            return rows if is_row and rows.name != columns[0] else rows.to_frame(columns[0])
+        # `as_frame` would take an Arrow or xarray vector for one row, and [] for no records.
+        is_vector = np.ndim(rows) == 1 and (hasattr(rows, "to_pandas") or not len(rows))
+        table = rows if is_vector else as_frame(rows)
+        if not isinstance(table, pd.DataFrame):
+            return np.asanyarray(table).reshape(-1, 1) if np.ndim(table) < 2 else table
+        return table if is_named or table.shape[1] != 1 else table.set_axis(columns, axis=1)
 
 
 def clusters(idata: Any, *, var_name: str | None = None, num_samples: int = 400) -> Clusters:
@@ -154,6 +164,8 @@ def clusters(idata: Any, *, var_name: str | None = None, num_samples: int = 400)
     Clusters
         It has `number`, `labels`, `certainty` and `table`, in which the clusters are numbered from
         0 along the first column. `probabilities(rows)` and `log_density(rows)` take new rows.
+        A trace holds as text an index of several levels, periods, `date` objects or times with a
+        zone, so assign `labels.to_numpy()` to such a table.
 
     Examples
     --------

@@ -73,6 +73,26 @@ def test_new_rows_are_matched_by_name(fitted):
         found.probabilities(new.drop(columns="dose"))
 
 
+def test_one_column_is_matched_by_name_too():
+    found, new = dpp.clusters(fit(TABLE["dose"], 5), num_samples=5), TABLE.iloc[[0], ::-1]
+    expected = found.log_density().iloc[:1].to_numpy()
+    one = new["dose"].item()
+    for rows in new, new.iloc[0], new.to_dict("records"), new.to_records(), one, np.array(one):
+        assert_allclose(found.log_density(rows), expected, strict=True)
+    assert found.log_density([]).empty
+    with pytest.raises(ValueError, match="lacks or repeats 1: 'dose'"):
+        found.log_density(new[["year"]])
+    unnamed = dpp.clusters(fit(TABLE["dose"].to_numpy(), 5), num_samples=5)
+    assert_allclose(unnamed.log_density(new[["dose"]]), expected)
+
+
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_labels_align_with_an_index_of_numbers_of_any_type(dtype):
+    table = TABLE.set_axis(pd.Index(np.arange(120)[::-1], dtype))
+    labels = dpp.clusters(fit(table, 20), num_samples=20).labels
+    assert_array_equal(table.assign(cluster=labels)["cluster"], TRUTH)
+
+
 def test_diagnose_ignores_the_numbering_but_not_a_stuck_number(fitted):
     idata = fitted[1]
     assert not dpp.diagnose(idata, show_diagnostics=False)
@@ -90,7 +110,8 @@ def test_predictive_draws_and_loo(fitted):
     assert_allclose(ours, special.logsumexp(logs, axis=0) - np.log(len(logs)))
     assert 5 < az.loo(idata).p < 20  # of 17 parameters
     options |= {"compile_kwargs": {"mode": "FAST_COMPILE"}, "random_seed": 0}
-    drawn = pm.sample_posterior_predictive(idata, **options).posterior_predictive["y"]
+    some = idata.isel(draw=slice(None, None, 10))
+    drawn = pm.sample_posterior_predictive(some, **options).posterior_predictive["y"]
     assert_allclose(drawn.std(("chain", "draw", "y_row")), TABLE.std(), rtol=0.05)
 
 
@@ -98,9 +119,12 @@ def test_predictive_draws_and_loo(fitted):
 def test_plots(fitted, backend):
     options = {"backend": backend, "num_samples": 20}
     assert {"rows", "number"} <= set(dpp.plot_clusters(fitted[1], **options).viz)
-    dpp.plot_clusters(fitted[1], columns="year", **options)
+    chosen = dpp.plot_clusters(fitted[1], columns="year", **options)
     plots = dpp.plot_density(fitted[1], **options)
     if backend == "matplotlib":
+        axes = chosen.viz["plot"].sel(panel="rows").item()
+        shown = np.concatenate([dots.get_offsets()[:, 0] for dots in axes.collections])
+        assert_allclose(np.sort(shown), np.sort(TABLE["year"]))
         x, y = plots.viz["mean"].sel(panel="year").item().get_data()
         assert 0.97 < np.trapezoid(y, x) <= 1
 
