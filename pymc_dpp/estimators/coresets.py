@@ -70,7 +70,7 @@ def coreset(
     if sensitivity is not None:
         sensitivity = _as_sensitivity(sensitivity, X, len(table))
     if kernel is not None:
-        return _by_kernel(X, k, kernel, sensitivity, rng)
+        return _by_kernel(X, len(table), k, kernel, sensitivity, rng)
     table = _standardised(table.reshape(len(table), -1))
     if sensitivity is not None:
         return _by_sensitivity(table, k, sensitivity, rng)
@@ -136,11 +136,11 @@ def draw_in_order(rng: np.random.Generator, chances: Floats, size: int) -> Ints:
 
 
 def _by_kernel(
-    X: Any, k: int, kernel: Any, sensitivity: Floats | None, rng: np.random.Generator
+    X: Any, n_rows: int, k: int, kernel: Any, sensitivity: Floats | None, rng: np.random.Generator
 ) -> Coreset:
     try:
-        if (kernel := as_kernel(kernel, "kernel")).n_items != len(X):
-            raise ValueError(f"`kernel` has {kernel.n_items} items, but `X` has {len(X)} rows.")
+        if (kernel := as_kernel(kernel, "kernel")).n_items != n_rows:
+            raise ValueError(f"`kernel` has {kernel.n_items} items, but `X` has {n_rows} rows.")
         process = FrozenKDPP(kernel, k, quality=None if sensitivity is None else sensitivity**0.5)
         chances = process.inclusion_probabilities()
     except ValueError as error:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from scipy import optimize, stats
+from scipy import optimize, sparse, stats
 
 import pymc_dpp as dpp
 from pymc_dpp.estimators.coresets import draw_in_order
@@ -58,6 +58,13 @@ def test_any_table_gives_k_rows_whose_weights_count_them_all(data, table):
 )
 def test_containers_and_units_change_nothing(table):
     np.testing.assert_array_equal(*(dpp.coreset(X, 50, random_seed=1) for X in (table, TABLE)))
+
+
+def test_a_sparse_table_beside_a_kernel():
+    tables, kernel = (sparse.csr_array(TABLE[:9]), TABLE[:9]), np.eye(9)
+    np.testing.assert_array_equal(
+        *(dpp.coreset(X, 3, kernel=kernel, random_seed=1) for X in tables)
+    )
 
 
 @pytest.mark.parametrize("chances", [[0.3, 0.9, 0.1, 0.5, 0.7, 0.2, 0.3], [0.5] * 6, [0.75] * 4])
