@@ -10,13 +10,17 @@ from scipy import optimize
 import pymc_dpp as dpp
 from tests.oracles import assert_mean_matches, sample
 from tests.points.cloud_oracles import (
-    dpp_moments,
     gaussian_moments,
-    jacobi_functions,
-    jacobi_rule,
+    jacobi_moments,
     statistics,
 )
-from tests.points.oracles import PLAIN, REWRITTEN, assert_independent_mean
+from tests.points.oracles import (
+    PLAIN,
+    assert_independent_mean,
+    assert_means_match,
+    assert_start_is_valid_and_its_gradient_right,
+    value_of,
+)
 
 LAWS = [
     (dpp.MultivariateJacobiEnsemble, (6, [0.3, 2], [-0.5, 0])),
@@ -25,10 +29,6 @@ LAWS = [
     (dpp.GaussianKDPP, (4, [1, -1], 2, 3)),
     (dpp.GaussianKDPP, (4, [[1], [2], [3]], 2, [0.1, 3, 500])),
 ]
-
-
-def value_of(graph):
-    return graph.eval(mode=PLAIN)
 
 
 @pytest.mark.parametrize(("family", "arguments"), LAWS)
@@ -53,14 +53,7 @@ def hierarchy():
 
 def test_starts_are_valid_and_gradients_right_after_a_pickle():
     model = cloudpickle.loads(cloudpickle.dumps(hierarchy()))
-    start = model.initial_point()
-    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode=REWRITTEN)
-    function.set_extra_values({})
-    flat = np.concatenate([start[value.name].ravel() for value in model.value_vars])
-    logp, gradient = function(flat)
-    assert np.isfinite(logp)
-    expected = optimize.approx_fprime(flat, lambda x: function(x)[0], 1e-7)
-    np.testing.assert_allclose(gradient, expected, atol=1e-3, rtol=1e-4)
+    assert_start_is_valid_and_its_gradient_right(model, step=1e-7, atol=1e-3)
 
 
 def test_jax_and_second_derivatives():
@@ -88,13 +81,10 @@ def test_nuts_samples_both_laws(sampler):
         step = pm.NUTS() if sampler == "pymc" else None
         idata = sample(800, tune=400, nuts_sampler=sampler, step=step)
     assert "point_crossings" not in idata.sample_stats
-    x, weights = jacobi_rule(a, b, 6)
-    factor = jacobi_functions(3, a, b, x) * np.sqrt(weights)[:, None]
-    means = dpp_moments(factor, statistics(x))[0], gaussian_moments(3, 2, 1.2, 22)[0]
+    means = jacobi_moments(3, a, b, 6)[0], gaussian_moments(3, 2, 1.2, 22)[0]
     for name, expected in zip(["square", "means"], means, strict=True):
         sums = statistics(idata.posterior[name].values).sum(axis=2)
-        for number, mean in enumerate(expected):
-            assert_mean_matches(sums[..., number], mean)
+        assert_means_match(sums, expected, least_ess=200)
 
 
 def test_a_lengthscale_is_learnt_from_observed_points():

@@ -6,7 +6,6 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.logprob.utils import ParameterValueError
-from scipy import optimize
 
 import pymc_dpp as dpp
 from pymc_dpp.ops.points import PYTENSOR, LogNormaliser
@@ -16,9 +15,11 @@ from tests.points.oracles import (
     REWRITTEN,
     assert_chain_on_grid,
     assert_independent_mean,
+    assert_start_is_valid_and_its_gradient_right,
     chamber,
     features,
     on_grid,
+    value_of,
 )
 
 TILTED = [0.7, 0.4, -2, 0, 0.5]
@@ -31,10 +32,6 @@ LAWS = {
     "quadratic": (dpp.BetaEnsemble, {"beta": 3.5, "potential": [3, -4, 2]}, -3.5, 5.5),
     "tilted": (dpp.BetaEnsemble, {"beta": 2, "potential": TILTED}, -4, 4),
 }
-
-
-def value_of(graph):
-    return graph.eval(mode=PLAIN)
 
 
 @pytest.mark.parametrize("name", LAWS)
@@ -82,15 +79,7 @@ def hierarchy(n):
 
 @pytest.mark.parametrize("n", [1, 26])
 def test_starts_are_valid_and_gradients_right(n):
-    model = hierarchy(n)
-    start = model.initial_point()
-    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode=REWRITTEN)
-    function.set_extra_values({})
-    flat = np.concatenate([start[value.name].ravel() for value in model.value_vars])
-    logp, gradient = function(flat)
-    assert np.isfinite(logp)
-    expected = optimize.approx_fprime(flat, lambda x: function(x)[0], 1e-8)
-    np.testing.assert_allclose(gradient, expected, atol=0.01, rtol=1e-4)
+    assert_start_is_valid_and_its_gradient_right(hierarchy(n), step=1e-8, atol=0.01)
 
 
 def test_compiled_graphs_give_the_interpreters_determinants():

@@ -12,7 +12,7 @@ from scipy import optimize, special
 import pymc_dpp as dpp
 from tests.oracles import assert_mean_matches, sample
 from tests.points.cloud_oracles import exact_structure_factors, structure_factors
-from tests.points.oracles import assert_independent_mean
+from tests.points.oracles import assert_independent_mean, assert_means_match
 
 frozen = dpp.FourierEnsemble.frozen
 
@@ -73,9 +73,8 @@ def test_nuts_samples_it_on_request():
         draws = sample(700, tune=300, step=pm.NUTS()).posterior["x"].values
     assert pm.draw(x, 2, random_seed=1, mode="FAST_COMPILE").shape == (2, 6, 2)
     waves = np.array([[1, 0], [0, 1], [1, 1]])
-    found = np.moveaxis(structure_factors(draws, waves), -1, 0)
-    for column, mean in zip(found, exact_structure_factors(frozen(6, 2), waves), strict=True):
-        assert_mean_matches(column, mean)
+    exact = exact_structure_factors(frozen(6, 2), waves)
+    assert_means_match(structure_factors(draws, waves), exact, least_ess=200)
     assert_mean_matches(draws.mean(axis=(2, 3)), 0.5)
 
 

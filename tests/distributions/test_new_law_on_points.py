@@ -56,7 +56,7 @@ def test_its_variable_is_like_any_other():
 
 
 def test_the_op_of_a_law_is_pickled_by_name():
-    op = dpp.HermiteEnsemble.dist(3).owner.op
+    op = SortedExponentials.dist(3, rate=2.0).owner.op
     assert pickle.loads(pickle.dumps(op)) == op
 
 

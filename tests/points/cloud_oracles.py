@@ -43,6 +43,12 @@ def dpp_moments(factor, values):
     return density @ values, density @ values**2 - pairs
 
 
+def jacobi_moments(n, a, b, order):
+    """Of the sums of `statistics`."""
+    x, weights = jacobi_rule(a, b, order)
+    return dpp_moments(jacobi_functions(n, a, b, x) * np.sqrt(weights)[:, None], statistics(x))
+
+
 def structure_factors(x, waves):
     return abs(np.exp(2j * np.pi * x @ waves.T).sum(axis=-2)) ** 2
 

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytensor
 from numpy.polynomial.polynomial import polyval
+from scipy import optimize
 
 from tests.oracles import assert_mean_matches
 
@@ -13,6 +14,21 @@ PLAIN = pytensor.Mode("py", None)
 """For graphs that are evaluated too few times to be worth compiling."""
 REWRITTEN = pytensor.Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
 """The same, after the rewrites that a sampler's graph would have."""
+
+
+def value_of(graph):
+    return graph.eval(mode=PLAIN)
+
+
+def assert_start_is_valid_and_its_gradient_right(model, step, atol):
+    start = model.initial_point()
+    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode=REWRITTEN)
+    function.set_extra_values({})
+    flat = np.concatenate([start[value.name].ravel() for value in model.value_vars])
+    logp, gradient = function(flat)
+    assert np.isfinite(logp)
+    expected = optimize.approx_fprime(flat, lambda x: function(x)[0], step)
+    np.testing.assert_allclose(gradient, expected, atol=atol, rtol=1e-4)
 
 
 @lru_cache(maxsize=2)
@@ -64,10 +80,15 @@ def assert_independent_mean(values, expected):
     assert (abs(values.mean(axis=0) - expected) <= 4.5 * errors).all()
 
 
+def assert_means_match(draws, expected, least_ess=300):
+    """`draws` is (chain, draw, statistic)."""
+    for column, mean in zip(np.moveaxis(draws, -1, 0), expected, strict=True):
+        assert_mean_matches(column, mean, least_ess=least_ess)
+
+
 def assert_chain_on_grid(draws, x, probabilities, least_ess=500):
     expected = [*probabilities @ x, *probabilities @ x**2, probabilities @ (x[:, 0] * x[:, -1])]
-    for column, mean in zip(np.moveaxis(features(np.asarray(draws)), -1, 0), expected, strict=True):
-        assert_mean_matches(column, mean, least_ess=least_ess)
+    assert_means_match(features(np.asarray(draws)), expected, least_ess)
 
 
 def sum_at_beta_two(potential, n, low, high):

@@ -11,9 +11,8 @@ import pymc_dpp as dpp
 from pymc_dpp.points.clouds import multivariate_jacobi, projection
 from tests.points.cloud_oracles import (
     assert_sums_match,
-    dpp_moments,
     jacobi_functions,
-    jacobi_rule,
+    jacobi_moments,
     statistics,
     tensor_rule,
 )
@@ -24,9 +23,7 @@ quick = settings(max_examples=40, deadline=None, derandomize=True, database=None
 
 
 def assert_draws_match(n, a, b, count):
-    x, weights = jacobi_rule(a, b, int(n ** (1 / len(a))) + 5)
-    factor = jacobi_functions(n, a, b, x) * np.sqrt(weights)[:, None]
-    mean, variance = dpp_moments(factor, statistics(x))
+    mean, variance = jacobi_moments(n, a, b, int(n ** (1 / len(a))) + 5)
     values = statistics(frozen(n, a, b).sample(count, random_seed=1))
     assert_sums_match(values.sum(axis=1), mean, variance)
     for position in (0, -1):  # the order carries no information

@@ -12,15 +12,13 @@ from pymc_dpp.points.mcmc.clouds import CloudChain
 from pymc_dpp.steps.points.point_slice import PointSlice
 from tests.oracles import assert_mean_matches, sample
 from tests.points.cloud_oracles import (
-    dpp_moments,
     exact_structure_factors,
     gaussian_moments,
-    jacobi_functions,
-    jacobi_rule,
+    jacobi_moments,
     statistics,
     structure_factors,
 )
-from tests.points.oracles import assert_chain_on_grid, on_grid
+from tests.points.oracles import assert_chain_on_grid, assert_means_match, on_grid
 
 KAPPA = 60.0
 ANGLES = np.array([-0.1, 0.0, 0.05, 0.1, 0.1, 0.12, 2.9, 3.1])
@@ -84,16 +82,6 @@ def test_a_narrow_and_a_wide_component_change_places_by_default():
     assert_mean_matches(draws[..., 0] < draws[..., 1], 0.5, least_ess=40)
 
 
-def assert_means_match(draws, expected, least_ess=300):
-    for column, mean in zip(np.moveaxis(draws, -1, 0), expected, strict=True):
-        assert_mean_matches(column, mean, least_ess=least_ess)
-
-
-def jacobi_means(n, a, b):
-    x, weights = jacobi_rule(a, b, 8)
-    return dpp_moments(jacobi_functions(n, a, b, x) * np.sqrt(weights)[:, None], statistics(x))[0]
-
-
 def sweeps_alone(law, count, start=None):
     rng, nothing = np.random.default_rng(1), SimpleNamespace(table=NO_ITEMS, raise_failure=int)
     points = law.sample(random_seed=rng) if start is None else start
@@ -111,9 +99,9 @@ def test_sweeps_keep_the_structure_factor_of_waves(n, d, count):
 def test_sweeps_keep_the_moments_of_polynomials_and_the_check_sees_another_weight():
     a, b = [2, -0.5], [0, 0.7]
     sums = statistics(sweeps_alone(dpp.MultivariateJacobiEnsemble.frozen(11, a, b), 4000)).sum(2)
-    assert_means_match(sums, jacobi_means(11, a, b))
+    assert_means_match(sums, jacobi_moments(11, a, b, 8)[0])
     with pytest.raises(AssertionError):
-        assert_means_match(sums, jacobi_means(11, a, [0.15, 0.7]), 0)
+        assert_means_match(sums, jacobi_moments(11, a, [0.15, 0.7], 8)[0], 0)
 
 
 @pytest.mark.parametrize("size", [0, 1e-6])
@@ -139,7 +127,7 @@ def test_a_bare_sample_gives_the_known_posteriors_of_clouds():
     weights = stats.norm.pdf(exact[..., 0].mean(axis=1), 0.55, 1e-3)
     assert_means_match(draws["waves"], np.average(statistics(exact).sum(1), 0, weights), 150)
     for row, a in enumerate([[2, 3], [4, 2]]):
-        assert_means_match(draws["squares"][:, :, row], jacobi_means(3, a, [0, 0]))
+        assert_means_match(draws["squares"][:, :, row], jacobi_moments(3, a, [0, 0], 8)[0])
     assert_means_match(draws["line"], gaussian_moments(3, 1, 0.5, 60)[0])
     assert_means_match(draws["alone"][..., :4], [0, 0, 3, 3], 900)
 
