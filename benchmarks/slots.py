@@ -58,7 +58,7 @@ def speed(draws: int) -> None:
     for name, model in ("slots", on_slots(y)), ("grid", on_a_grid(y)):
         compile_once(name, model)
         started = time.process_time()
-        k = numbers(sample(model, draws)[0])
+        k = numbers(sample(model, draws, chains=8)[0])
         seconds, ess = time.process_time() - started, float(az.ess(k * 1.0, method="mean"))
         print(f"  ({name}: ESS {ess:.0f} in {seconds:.1f} s; mean number {k.mean():.2f})")
         rates.append(ess / seconds)

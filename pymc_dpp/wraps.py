@@ -16,6 +16,7 @@ from pymc.smc import sampling as smc
 from pymc.tuning import starting
 from pymc.variational import opvi
 
+from pymc_dpp.distributions.points import spatial
 from pymc_dpp.distributions.selection import checks, data, other_samplers
 from pymc_dpp.distributions.selection.dependants import dependants_in, is_subset
 from pymc_dpp.distributions.subsets.sparse import without_large_observations
@@ -168,8 +169,9 @@ pymc.data.Data = pymc.Data
 
 @_around(pymc.model.core.BaseModel, "set_data")
 def _set_data(original: Any, self: Any, name: str, values: Any, coords: Any = None) -> None:
-    """It would pair a table's columns with the items by position, whatever their labels."""
+    """It would pair a table's columns with items or axes by position, whatever their labels."""
     data.check_replacement(self, name, values, coords)
+    spatial.check_replacement(self, name, values)
     original(self, name, values, coords)
     data.remember(self[name], values)
 

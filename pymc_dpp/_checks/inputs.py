@@ -166,6 +166,7 @@ def precision_of(value: Any) -> float:
     """The relative rounding error that the entries carry."""
     value = from_polars(value)
     dtypes = value.dtypes if isinstance(value, pd.DataFrame) else [getattr(value, "dtype", None)]
+    dtypes = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes]  # Arrow's
     single = any(getattr(dtype, "type", None) in (np.float32, np.complex64) for dtype in dtypes)
     return SINGLE_EPS if single else EPS
 
@@ -224,7 +225,7 @@ def agreed_labels(sources: dict[str, pd.Index | None]) -> pd.Index | None:
 
 
 def is_default(labels: pd.Index) -> bool:
-    return labels.equals(pd.RangeIndex(len(labels)))
+    return labels.inferred_type != "boolean" and labels.equals(pd.RangeIndex(len(labels)))
 
 
 def _differences(first: pd.Index, second: pd.Index) -> Bools:

@@ -174,6 +174,9 @@ def test_data_whose_axes_would_be_read_in_another_order_are_refused():
         dpp.SpatialDPP("x", SQUARE, 25, 0.5, observed=pm.Data("ordered", table))
         with pytest.raises(ValueError, match=r"the columns \['y', 'x'\]"):
             dpp.SpatialDPP("y", SQUARE, 25, 0.5, observed=pm.Data("turned", table[["y", "x"]]))
+        pm.set_data({"ordered": table[:5], "turned": table[["y", "x"]]})
+        with pytest.raises(ValueError, match="`ordered` has the columns"):
+            pm.set_data({"ordered": table[["y", "x"]]})
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie"])

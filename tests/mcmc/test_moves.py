@@ -221,7 +221,7 @@ def test_the_compiled_chain_has_the_tempered_law(name, exponent):
     for item in np.flatnonzero(chain.free):
         assert_mean_matches(result.inclusion[None, :, item], inclusion(tempered)[item])
     codes = result.subsets.to_indicators(4) @ (1 << np.arange(4))
-    assert np.ptp(result.logp - np.log(law[codes])) < 1e-8
+    assert np.ptp(chain.target.logp(result.subsets) - np.log(law[codes])) < 1e-8
 
 
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)

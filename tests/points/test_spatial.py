@@ -244,6 +244,7 @@ def test_named_axes_keep_their_places_in_any_order():
     table = pd.DataFrame({"y": [7, 8], "x": [2, 3]})
     for value in table, pyarrow.table(table), xr.DataArray(table), table.to_dict("list"):
         assert law.intensity(value).tolist() == [3, 4]
+    assert law.intensity(table.to_dict("records")).tolist() == [3, 4]
     assert law.intensity(table.assign(species="pine").iloc[0]) == 3
     padded = xr.DataArray(table.reindex([0, 1, 2]))
     assert law.logp(padded) == law.logp([[2, 7], [3, 8]])
@@ -261,6 +262,8 @@ def test_only_the_coordinates_set_the_rounding_at_the_edge():
     assert frozen(window, 0.1, 0).logp(table) == -np.inf
     with pytest.raises(ValueError, match="1 of its 2 points outside"):
         dpp.k_function(table, window)
+    edge = pd.DataFrame({"x": [0.1]}, dtype="float32[pyarrow]")
+    assert frozen([(0, 0.1)], 10, 0).logp(edge) == pytest.approx(np.log(10) - 1)
 
 
 def test_a_window_from_the_least_and_greatest_coordinates():

@@ -15,8 +15,9 @@ from pymc.pytensorf import collect_default_updates, find_rng_nodes
 from pymc.util import UNSET
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
-from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic
+from pymc_dpp._checks.inputs import as_count, as_floats, as_positive, is_symbolic, labels_of
 from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp.distributions.options import is_minibatch, observed_values
 from pymc_dpp.distributions.points.slots import add_active
@@ -180,15 +181,28 @@ def _as_scalar(value: Any, name: str, check: Any) -> Any:
     return value.astype("float64")
 
 
+def check_replacement(model: Any, name: str, value: Any) -> None:
+    """Before `pm.set_data`."""
+    for pattern in model.observed_RVs:
+        if isinstance(op := pattern.owner.op, SpatialRV) and np.ndim(value) == 2:
+            sources = ancestors([model.rvs_to_values[pattern]])
+            if any(source is model[name] for source in sources):
+                _require_axes_in_order(op.window, labels_of(value, 1), name)
+
+
+def _require_axes_in_order(window: Window, columns: Any, name: str) -> None:
+    if (order := named_axes(columns, window.dimension)) != sorted(order):
+        raise ValueError(
+            f"`{name}` has the columns {list(columns)}, but `pm.Data` is read by position. Give it "
+            "the columns in the window's order, with x first."
+        )
+
+
 def _as_observed(window: Window, observed: Any) -> Floats:
     if is_minibatch(observed):
         raise ValueError("A pattern is one observation, so `observed` cannot be a `pm.Minibatch`.")
-    labels = getattr(observed.tag, "labels", []) if is_symbolic(observed) else []
-    if labels[1:] and (order := named_axes(labels[1], window.dimension)) != sorted(order):
-        raise ValueError(
-            f"`observed` has the columns {list(labels[1])}, but `pm.Data` is read by position. "
-            "Give it the columns in the window's order, with x first."
-        )
+    if is_symbolic(observed) and (labels := getattr(observed.tag, "labels", []))[1:]:
+        _require_axes_in_order(window, labels[1], "observed")
     points = window.points(observed_values(observed), "observed")
     require_scorable(len(points))
     spacing = (window.volume / max(len(points), 1)) ** (1 / window.dimension)

@@ -12,16 +12,11 @@ from pymc_dpp.finite.mcmc.target import Target
 
 
 class Run(NamedTuple):
-    target: Target
     subsets: Subsets
     acceptance: Floats
     """For each draw, the share of its moves that changed the subset."""
     inclusion: Floats | None = None
     """For each draw, an unbiased estimate of the inclusion probabilities, if one was tallied."""
-
-    @property
-    def logp(self) -> Floats:
-        return self.target.logp(self.subsets)
 
 
 class Chain(ABC):
@@ -46,7 +41,7 @@ class ExactDraws(Chain):
     """For a target that is only its prior."""
 
     def run(self, rng: np.random.Generator, members: Ints, plan: Plan, n_draws: int) -> Run:
-        return Run(self.target, self.target.prior.draw(rng, n_draws), np.ones(n_draws))
+        return Run(self.target.prior.draw(rng, n_draws), np.ones(n_draws))
 
     def own_cost(self, plan: Plan) -> float:
         return 1e3 + 10 * len(plan.proposal) + plan.typical_size**3
@@ -80,4 +75,4 @@ class BasisChain(Chain):
             rest.raise_failure()
         marks[:] = 0
         subsets = Subsets(draws.ravel(), np.arange(n_draws + 1) * len(members))
-        return Run(self.target, subsets, acceptance)
+        return Run(subsets, acceptance)

@@ -130,7 +130,7 @@ class LocalChain(Chain):
                 if inclusion is not None and run.inclusion is not None:
                     inclusion[draw] += run.inclusion[0] / rounds
             draws.append(members)
-        return Run(self.target, Subsets.from_list(draws), acceptance, inclusion)
+        return Run(Subsets.from_list(draws), acceptance, inclusion)
 
     def anneal(
         self, rng: np.random.Generator, starts: list[Ints], plan: Plan, exponent: float
@@ -209,7 +209,7 @@ class LocalChain(Chain):
         inclusion = np.zeros((len(tally), self.target.n_items)) if len(pool.smoothing) else None
         if inclusion is not None:
             inclusion[:, pool.items] = tally
-        return Run(self.target, draws, acceptance, inclusion)
+        return Run(draws, acceptance, inclusion)
 
     def lay_out(self, free: Ints, exponent: float = 1.0) -> Pool:
         """The target on the forced items and these, which are sorted and lack no parent."""

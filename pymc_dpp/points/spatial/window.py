@@ -247,6 +247,8 @@ def _plain(labels: pd.Index | None) -> list[str]:
 
 
 def _has_fields(value: Any) -> bool:
+    if isinstance(value, list) and value:  # of records
+        return isinstance(value[0], Mapping)
     return isinstance(value, Mapping) or bool(isinstance(value, np.ndarray) and value.dtype.names)
 
 

@@ -178,7 +178,7 @@ class Correction:
             state.brackets = state.brackets + _BRACKET_RATE * change
         inclusion = np.zeros((n_draws, chain.target.n_items))
         inclusion[:, pool.items] = by_position
-        run = Run(chain.target, subsets, means[:, KEPT], inclusion)
+        run = Run(subsets, means[:, KEPT], inclusion)
         return run, self._coordinates.values(rows, point)
 
     def _transport(self, chain: LocalChain, plan: Plan, pool: Pool) -> Transport:
