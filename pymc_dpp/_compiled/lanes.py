@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -20,6 +20,8 @@ from pymc_dpp._compiled.arrays import Floats
 from pymc_dpp._compiled.jit import compiled, inner
 
 WIDTH = 16
+HAS_WIDE_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
+"""They hold sixteen sets of lanes. Others hold four, so a loop keeps at most two running sums."""
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)

@@ -15,12 +15,22 @@ import numpy as np
 
 from pymc_dpp._compiled.arrays import Floats, Ints
 from pymc_dpp._compiled.jit import allow_interrupt, compiled, inner, on_demand
-from pymc_dpp._compiled.lanes import WIDTH, aligned, combine, load, padded, spread, store, total
+from pymc_dpp._compiled.lanes import (
+    HAS_WIDE_REGISTERS,
+    WIDTH,
+    aligned,
+    combine,
+    load,
+    padded,
+    spread,
+    store,
+    total,
+)
 from pymc_dpp._compiled.stream import Stream, below, uniform
 from pymc_dpp.linalg.spectrum import draw_row
 
 _GROUP = 4
-"""Rows in a product: their sums fill the registers."""
+"""Rows in a product."""
 _SLOTS_PER_ITEM = 8
 
 
@@ -140,6 +150,11 @@ def _product(left: Floats, first: int, right: Floats, count: int, start: int) ->
         lanes = load(right, index * right.shape[1] + start)
         by_a += a[index] * lanes
         by_b += b[index] * lanes
+        if HAS_WIDE_REGISTERS:
+            by_c += c[index] * lanes
+            by_d += d[index] * lanes
+    for index in range(0 if HAS_WIDE_REGISTERS else count):
+        lanes = load(right, index * right.shape[1] + start)
         by_c += c[index] * lanes
         by_d += d[index] * lanes
     return by_a, by_b, by_c, by_d
