@@ -15,6 +15,8 @@ from pymc_dpp.selection.separation import CURVATURE, SLOPE, Walls
 from pymc_dpp.selection.stand_in import Expansion, slices, times
 
 _GAUSSIAN = Form(determinant=-0.5, linear=0.5)
+_ANY_SIZE = 2**31
+"""The slab keeps every Gram matrix regular, so the search for modes may start from all columns."""
 
 
 class Trust(NamedTuple):
@@ -114,7 +116,7 @@ def integrate(
         response = (slope[own][order] + SLOPE * sides / widths) * (diagonal > 0) * scales
         weights = np.log(scales / widths) + log_heights
         weights = weights if slab.starts is None else np.add.reduceat(weights, slab.starts[:-1])
-        evidence = Evidence(gram, _GAUSSIAN, len(weights), weights, response, slab.starts)
+        evidence = Evidence(gram, _GAUSSIAN, _ANY_SIZE, weights, response, slab.starts)
         shift = shifts[:, own][:, order]
         curves = None if slab.curves is None else slab.curves[order]
         pieces.append(Piece(evidence, slab.mixing, scales, shift, widths, log_heights, curves))

@@ -82,6 +82,18 @@ def test_a_hidden_set_under_a_slab(family):
         assert sample(10, tune=16, chains=4).posterior["s"].values[..., [1, 4, 6, 9, 12]].all()
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_hidden_set_of_most_of_a_slab_s_items(width):
+    """It outnumbers an item's neighbours, and a random block seldom holds it."""
+    items = np.random.default_rng(1).permutation(20)[:14]
+    X, y = hidden(600, 20 * width, [width * items])
+    with pm.Model():
+        subset = dpp.LEnsemble("s", 0.2 * np.eye(20))
+        beta = dpp.SpikeAndSlab("beta", subset, 20.0, groups=np.arange(20 * width) // width)
+        pm.Normal("y", pm.Normal("intercept") + X @ beta, pm.HalfNormal("noise"), observed=y)
+        assert chains()[..., items].all()
+
+
 def test_a_minor_mode_among_thousands_of_items_has_its_right_weight():
     """Four columns explain more and more in turn, but only all four pay for their places."""
     rng, four, main = np.random.default_rng(0), [2500, 31, 977, 1800], [5, 6]

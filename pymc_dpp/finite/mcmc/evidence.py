@@ -39,7 +39,7 @@ class Evidence:
     gram: Definite
     form: Form
     largest: int
-    """No more items than this can have a regular G_S."""
+    """No more columns than this can have a regular G_S."""
     log_weights: Floats | float = 0.0
     response: Floats | None = None
     starts: Ints | None = None
