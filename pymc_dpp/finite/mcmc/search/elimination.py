@@ -177,7 +177,8 @@ def _sweep(lower: Floats, last: int, column: int, joins: bool, vector: Floats) -
 @inner
 def _sweep_in(pool: Pool, sweeps: _Sweeps, term: int, count: int) -> None:
     """All columns of the first `count` members."""
-    columns, lower, rank = sweeps.columns, sweeps.lowers[term], np.int64(0)
+    columns, lower = sweeps.columns, sweeps.lowers[term]
+    rank: Any = np.int64(0)
     for slot in range(count):
         item = sweeps.members[slot]
         for column in range(pool.starts[term, item], pool.starts[term, item + 1]):
@@ -240,7 +241,7 @@ def _worst(pool: Pool, sweeps: _Sweeps, inside: Bools, count: int, size: int) ->
 @routine
 def _eliminate_in(whole_pool: Pool, all_sweeps: _Sweeps, inside: Bools) -> None:
     pool, sweeps = by_reference(whole_pool), by_reference(all_sweeps)
-    count = np.int64(0)  # for a literal, numba would compile each callee once more
+    count: Any = np.int64(0)  # for a literal, numba would compile each callee once more
     for item in range(len(inside)):
         if inside[item]:
             sweeps.members[count] = item
