@@ -27,6 +27,12 @@ class Trust(NamedTuple):
     """On what the companions' priors say about β. A heavy tail may allow what a parabola bars."""
     far_out: bool = False
     """Whether to take the stand-in for separated levels, if there are any."""
+    widening: float = 1.0
+    """A factor on the slabs' widths, for the search alone."""
+
+
+WIDER = Trust(widening=16.0), Trust(widening=256.0)
+"""Items that help only together need large coefficients, which the present width may bar."""
 
 
 class Slab(NamedTuple):
@@ -109,7 +115,8 @@ def integrate(
         order = slab.mixing.indices
         if slab.starts is not None:
             matrix = matrix[order] if factored else submatrix(matrix, order)
-        widths, (sides, log_heights) = slab.sigma[order], (part[own][order] for part in walls)
+        widths = trust.widening * slab.sigma[order]
+        sides, log_heights = (part[own][order] for part in walls)
         diagonal = diagonal[order] + CURVATURE * (sides / widths) ** 2
         scales = (diagonal + widths**-2.0) ** -0.5
         gram = UnitMatrix(matrix * scales[:, None] * (1.0 if factored else scales), factored)

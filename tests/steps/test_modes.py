@@ -94,6 +94,26 @@ def test_a_hidden_set_of_most_of_a_slab_s_items(width):
         assert chains()[..., items].all()
 
 
+@pytest.mark.parametrize(
+    "width",
+    [
+        lambda: pm.LogNormal("width"),
+        lambda: pm.HalfNormal("width", pm.HalfCauchy("scale", 1)),
+        lambda: pm.HalfCauchy("width", 1, shape=30),
+    ],
+    ids=["one", "hierarchical", "one for each"],
+)
+def test_a_hidden_set_that_pays_only_under_a_wider_slab(width):
+    """Its coefficients are 20, and until it is found the data favour a width below 1."""
+    items = np.random.default_rng(1).permutation(30)[:10]
+    X, y = hidden(300, 30, [items])
+    with pm.Model():
+        beta = dpp.SpikeAndSlab("beta", dpp.LEnsemble("s", 0.1 * np.eye(30)), width())
+        counts = np.random.default_rng(0).poisson(np.exp(y))
+        pm.Poisson("y", pt.exp(pm.Normal("intercept") + X @ beta), observed=counts)
+        assert chains()[..., items].all()
+
+
 def test_a_minor_mode_among_thousands_of_items_has_its_right_weight():
     """Four columns explain more and more in turn, but only all four pay for their places."""
     rng, four, main = np.random.default_rng(0), [2500, 31, 977, 1800], [5, 6]

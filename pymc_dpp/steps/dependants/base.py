@@ -1,7 +1,7 @@
 """What hangs on a subset: variables that are integrated out while it moves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -74,13 +74,8 @@ class Dependant(ABC):
     def require_valid(self, point: PointType, members: Ints) -> None:  # noqa: B027
         """Refuse `initvals` that do not fit the subset."""
 
-    def optimum(
-        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
-    ) -> tuple[PointType, float]:
-        """The point with likely values, and what a stand-in's evidence misses there, as a log.
-
-        `log_terms` gives the terms that the evidence omits.
-        """
+    def optimum(self, point: PointType, members: Ints) -> tuple[PointType, float]:
+        """The point with likely values, and what a stand-in's evidence misses there, as a log."""
         return point, 0.0
 
     def adapt(self, point: PointType, draws: Floats) -> None:  # noqa: B027

@@ -74,17 +74,30 @@ def companions_of(model: Any, slabs: list[Any], subset: Any) -> Companions:
     beside = {parent for rv in observed for parent in parents_of(model, rv)}
     beside -= {*uses, *terms.multipliers, *(p for rv in uses for p in parents_of(model, rv))}
     scales = [rv for rv in free if rv in beside and _size(rv) <= _MOST_SCALES / len(beside)]
-    widths = [rv for slab in slabs for rv in parents_of(model, slab) if rv not in hanging]
+    widths = widths_of(model, slabs)
     widths = [rv for rv in widths if set(children_of(model, [rv])) <= {rv, *slabs}]
     hypers = [
         rv
         for rv in model.free_RVs
         if (rv in widths or (rv in scales and rv in terms.dispersions))
         and not (rv.ndim or parents_of(model, rv))
-        and rv.dtype.startswith("float")
         and isinstance(model.rvs_to_transforms[rv], _ELEMENTWISE | None)
     ]
     return Companions(coordinates, exclusive, [as_it_is(model, rv) for rv in scales], hypers)
+
+
+def widths_of(model: Any, slabs: list[Any]) -> list[Any]:
+    """The continuous variables that only the slabs read, directly or through each other."""
+    found: list[Any] = []
+    for rv in reversed(model.free_RVs):  # children first
+        if (
+            rv.dtype.startswith("float")
+            and not isinstance(rv.owner.op, DependantRV)
+            and isinstance(model.rvs_to_transforms[rv], _ELEMENTWISE | None)
+            and {rv} < set(children_of(model, [rv])) <= {rv, *slabs, *found}
+        ):
+            found.append(rv)
+    return found
 
 
 def _read_by(model: Any, variable: Any) -> list[Any]:

@@ -1,7 +1,8 @@
 """The `SpikeAndSlab`s on a subset, as its step sees them."""
 
-from collections.abc import Callable
+from functools import partial
 from itertools import product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from pymc_dpp.ops.graphs import evaluate
 from pymc_dpp.selection.coefficients import NODES, Coefficients
 from pymc_dpp.selection.curvature import FIRST_STEP, maximise
 from pymc_dpp.selection.separation import Walls, far_out, level_sides, walls_at
-from pymc_dpp.selection.slab import Slab, Trust, integrate, normal_law
+from pymc_dpp.selection.slab import WIDER, Slab, Trust, integrate, normal_law
 from pymc_dpp.selection.stand_in import Expansion, Smoothing, StandIn, Terms, slices
 from pymc_dpp.steps.dependants.base import Dependant, require_zeros_outside
-from pymc_dpp.steps.dependants.companions import companions_of
+from pymc_dpp.steps.dependants.companions import companions_of, widths_of
 from pymc_dpp.steps.dependants.coordinates import Coordinates, Derivatives, as_it_is
+from pymc_dpp.steps.dependants.widths import Widths
 from pymc_dpp.steps.reader import Reader, as_list
 from pymc_dpp.steps.terms import depends_on, parameters_of, terms_on
 
@@ -30,8 +32,6 @@ _MOST_KEPT = 2**20
 """Numbers in the stand-ins that are kept for that."""
 _FARTHEST = 7.0
 """The log of the most that the stand-in's widths follow the model's, up or down."""
-_WIDTH_STEPS = np.linspace(-3, 3, 13)
-"""The changes in a hyperparameter that the search for modes tries."""
 
 
 class _Fitted(NamedTuple):
@@ -76,8 +76,10 @@ class Slabs(Dependant, ops=[SlabRV]):
         parameters = [parameters_of(model, slab) for slab in variables]
         self._read_sigmas = Reader([sigma for _, sigma, _ in parameters], as_list)
         self._items = [evaluate(groups) for *_, groups in parameters]
-        self._widths = [name for name in self._hypers if name in self._read_sigmas.names]
-        self.accounted = [] if self._widths else variables
+        widths = widths_of(model, variables)
+        self.widths = Widths(model, widths, self._keys) if widths else None
+        self._moves_widths = not set(self._hypers).isdisjoint(self._read_sigmas.names)
+        self.accounted = [] if self._moves_widths else variables
         whole = {
             part.value.name for part in self.coordinates if part.argument.ndim == part.value.ndim
         }
@@ -112,7 +114,7 @@ class Slabs(Dependant, ops=[SlabRV]):
 
     def _with_curves(self, point: PointType, reference: Floats) -> list[Slab]:
         slabs = self._slabs(point)
-        if not self._widths:
+        if not self._moves_widths:
             return slabs
         curves = [np.empty((len(slab.sigma), len(reference), len(NODES))) for slab in slabs]
         for (index, axis), (node, step) in product(
@@ -199,47 +201,30 @@ class Slabs(Dependant, ops=[SlabRV]):
         for key, slab in zip(self._keys, self._slabs(point), strict=True):
             require_zeros_outside(point, key, slab.columns_of(members))
 
-    def optimum(
-        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
-    ) -> tuple[PointType, float]:
+    def optimum(self, point: PointType, members: Ints) -> tuple[PointType, float]:
         """Also at the widths that suit the coefficients: a factor of many levels needs its own."""
         # At the given scales, where the search reads the target, though the optimum has others.
-        subset = Subsets.single(members)
-        standing_in = sum(piece.logp(subset)[0] for piece in self.evidence(point, Trust()))
-        point, best = self._laplace(point, members)
-        if self._widths and best > -np.inf:
-            trial, other = self._at_another_width(point, members, log_terms)
-            point, best = (trial, other) if other > best else (point, best)
+        standing_in = self._standing_in(point, members, Trust())
+        found = [self._laplace(point, members, Trust())]
+        if self.widths is not None and found[0][1] > -np.inf:
+            starts = [found[0][0]]
+            trust = max(Trust(), *WIDER, key=partial(self._standing_in, point, members))
+            if trust in WIDER:
+                starts.append(self._laplace(point, members, trust)[0])
+            for start in starts:
+                if suited := self.widths.suited_to(start, members, self._slabs):
+                    trial, log_evidence = self._laplace(suited[0], members, Trust())
+                    found.append((trial, log_evidence + suited[1]))
+        point, best = max(found, key=itemgetter(1))
         return point, best - standing_in
 
-    def _at_another_width(
-        self, point: PointType, members: Ints, log_terms: Callable[[PointType], float]
-    ) -> tuple[PointType, float]:
-        """As `_laplace`, with the change in the width's prior. It is -inf if no width gains."""
-        trials = [
-            point | {name: np.array(point[name] + step, point[name].dtype)}
-            for name, step in product(self._widths, _WIDTH_STEPS)
-        ]
-        gains = np.array(list(map(log_terms, trials))) - log_terms(point)
-        if not gains.max() > 1:
-            return point, -np.inf
-        trial = trials[gains.argmax()]
-        of_priors = gains.max() - self._log_slabs(trial, members) + self._log_slabs(point, members)
-        trial, other = self._laplace(trial, members)
-        return trial, other + of_priors
+    def _standing_in(self, point: PointType, members: Ints, trust: Trust) -> float:
+        return sum(piece.logp(Subsets.single(members))[0] for piece in self.evidence(point, trust))
 
-    def _log_slabs(self, point: PointType, members: Ints) -> float:
-        """Up to a constant."""
-        terms = (
-            (np.log(slab.sigma) + (point[key] / slab.sigma) ** 2 / 2)[slab.columns_of(members)]
-            for key, slab in zip(self._keys, self._slabs(point), strict=True)
-        )
-        return -float(sum(map(np.sum, terms)))
-
-    def _laplace(self, point: PointType, members: Ints) -> tuple[PointType, float]:
+    def _laplace(self, point: PointType, members: Ints, trust: Trust) -> tuple[PointType, float]:
         """Newton's optimum and Laplace's log-evidence, over the likelihood's scales too."""
         (start, stop), slabs, flat = self._split(point), self._slabs(point), self._all.read(point)
-        sigmas = [slab.sigma for slab in slabs]
+        sigmas = [trust.widening * slab.sigma for slab in slabs]
         places = zip(slabs, slices(sigmas), strict=True)
         inside = np.concatenate([own.start + slab.columns_of(members) for slab, own in places])
         active = np.concatenate([np.arange(start), start + inside, np.arange(stop, len(flat))])
@@ -261,7 +246,7 @@ class Slabs(Dependant, ops=[SlabRV]):
             return value - float(pull @ values) / 2, gradients[:, active].sum(axis=0) - pull
 
         basis = _first_steps(flat[active])
-        self.evidence(point, Trust())  # for `coefficients`
+        self.evidence(point, trust)  # for `coefficients`
         mean, basis[: own.stop, : own.stop] = normal_law(self.coefficients(), members)
         guesses = flat[active], np.append(mean, flat[stop:])
         with np.errstate(all="ignore"):

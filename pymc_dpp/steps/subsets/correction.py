@@ -82,6 +82,8 @@ class Correction:
     def __init__(self, split: Split, coordinates: Coordinates) -> None:
         self._split, self._coordinates = split, coordinates
         self._has_stand_in = not all(dependant.exact for dependant in split.dependants)
+        self._slabs = [one for one in split.dependants if isinstance(one, Slabs)]
+        self.has_random_width = any(one.widths for one in self._slabs)
         self.reset()
 
     def reset(self) -> None:
@@ -199,7 +201,7 @@ class Correction:
             dependant.adapt(point, np.hstack(own))
         state.total, state.count = np.zeros(()), 0
         state.latest.clear()
-        has_walls = any(isinstance(one, Slabs) and one.has_walls for one in self._split.dependants)
+        has_walls = any(one.has_walls for one in self._slabs)
         state.far_out = (state.far_out or Level(Trust(far_out=True))) if has_walls else None
 
     def optimum(
@@ -216,6 +218,6 @@ class Correction:
             return trials[weights.argmax()], float(np.logaddexp.reduce(weights))
         point, total = point | draw_one(exact, rng, members), 0.0
         for dependant in dependants:
-            point, missed = dependant.optimum(point, members, log_terms)
+            point, missed = dependant.optimum(point, members)
             total += missed
         return point, total if log_terms(point) > -np.inf else -np.inf

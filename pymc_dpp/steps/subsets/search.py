@@ -16,11 +16,13 @@ from pymc_dpp.finite.mcmc.search.modes import (
     Watch,
     beam_modes,
     crossings_for,
+    distinct,
     find_modes,
 )
 from pymc_dpp.finite.mcmc.search.ties import tied_sets
 from pymc_dpp.finite.mcmc.target import candidates
 from pymc_dpp.finite.mcmc.tuning import Tuner
+from pymc_dpp.selection.slab import WIDER, Trust
 from pymc_dpp.steps.dependants.base import ImpossibleStart, draw_one
 from pymc_dpp.steps.subsets.correction import Correction
 from pymc_dpp.steps.subsets.split import Row, Split
@@ -51,7 +53,7 @@ class Tuning:
 class Search:
     split: Split
     correction: Correction | None
-    chain_at: Callable[[PointType, Row], Chain]
+    chain_at: Callable[[PointType, Row, Trust], Chain]
     tuning: Tuning
     row: Row
 
@@ -59,7 +61,7 @@ class Search:
         self, rng: np.random.Generator, point: PointType, window: Subsets, thorough: bool
     ) -> PointType:
         """Returns the point from which to go on. Without tuning, that is the same one."""
-        tuning, chain = self.tuning, self.chain_at(point, self.row)
+        tuning, chain = self.tuning, self.chain_at(point, self.row, Trust())
         has_barriers = chain.target.evidence or chain.target.rest is not None
         if self.split.name is None or not isinstance(chain, LocalChain) or not has_barriers:
             return point
@@ -96,7 +98,9 @@ class Search:
         self, rng: np.random.Generator, point: PointType, known: list[Ints], thorough: bool
     ) -> tuple[Modes, list[PointType]]:
         """Each with a point at which a chain could go on."""
-        chain, members = self.chain_at(point, self.row), self.split.members(point, self.row)
+        members = self.split.members(point, self.row)
+        far = self._under_wider_slabs(rng, point, members) if thorough else []
+        chain = self.chain_at(point, self.row, Trust())
         assert isinstance(chain, LocalChain)
         modes = find_modes(chain, rng, self.tuning.tuner.plan, members, known, thorough)
         if thorough:
@@ -107,8 +111,7 @@ class Search:
             return modes, [_with_members(self.split, point, {self.row: s}) for s in modes.subsets]
 
         # The target omits terms, so it may even have led uphill to a subset that is worse.
-        others = [subset for subset in modes.subsets if not np.array_equal(subset, members)]
-        subsets = [members, *others]
+        subsets = distinct([members, *modes.subsets, *far])
         starts = [_with_members(self.split, point, {(): one}) for one in subsets]
         optima = map(partial(self.correction.optimum, rng), starts, subsets)
         points, weights = zip(*optima, strict=True)
@@ -121,6 +124,20 @@ class Search:
         if 0 < scores[top] - scores[0] < _FAR_BETTER * distance:  # it is on that mode's slope
             order = [top, *(index for index in order[1:] if index != top)]
         return Modes(subsets, scores).take(order), [points[index] for index in order]
+
+    def _under_wider_slabs(
+        self, rng: np.random.Generator, point: PointType, members: Ints
+    ) -> list[Ints]:
+        """The best mode at each, if the model lets them widen and a climb would not lead to it."""
+        if self.correction is None or not self.correction.has_random_width:
+            return []
+        found = []
+        for trust in WIDER:
+            chain = self.chain_at(point, self.row, trust)
+            assert isinstance(chain, LocalChain)
+            modes = find_modes(chain, rng, self.tuning.tuner.plan, members, [], thorough=True)
+            found += [modes.subsets[modes.scores.argmax()]] if modes.scores.max() > 0 else []
+        return found
 
 
 def rows_of(split: Split, point: PointType) -> list[Row]:

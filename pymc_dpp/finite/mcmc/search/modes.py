@@ -63,7 +63,7 @@ class Modes(NamedTuple):
         for tie in ties:
             pair = [best, np.setxor1d(best, tie)]
             best = pair[target.logp(Subsets.from_list(pair)).argmax()]
-        subsets = _distinct([*self.subsets, best]) if ties else self.subsets
+        subsets = distinct([*self.subsets, best]) if ties else self.subsets
         scores = target.logp(Subsets.from_list(subsets)) if ties else self.scores
         return Modes(subsets, scores - scores[0])
 
@@ -96,9 +96,9 @@ def find_modes(
             found += chain.found["elimination"]
             thorough = is_far_better(target, found[0], chain.found["elimination"])
         found += _explore(chain, rng, plan, found[:1]) if thorough else []
-    distinct = _distinct(found)
-    scores = target.logp(Subsets.from_list(distinct))
-    return _varied(chain, Modes(distinct, scores - scores[0]))
+    found = distinct(found)
+    scores = target.logp(Subsets.from_list(found))
+    return _varied(chain, Modes(found, scores - scores[0]))
 
 
 def beam_modes(chain: LocalChain, plan: Plan, thorough: bool) -> list[Ints]:
@@ -183,13 +183,13 @@ def _depths(target: Target, subsets: list[Ints]) -> Floats:
     return depths
 
 
-def _distinct(subsets: list[Ints]) -> list[Ints]:
+def distinct(subsets: list[Ints]) -> list[Ints]:
     return list({subset.tobytes(): subset for subset in map(np.sort, subsets)}.values())
 
 
 def _possible(target: Target, subsets: list[Ints]) -> list[Ints]:
     """The distinct ones, from the most probable down."""
-    subsets = _distinct(subsets)
+    subsets = distinct(subsets)
     logp = target.logp(Subsets.from_list(subsets))
     return [subsets[index] for index in np.argsort(-logp, kind="stable") if logp[index] > -np.inf]
 
