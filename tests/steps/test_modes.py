@@ -170,6 +170,17 @@ def test_two_hidden_sets_under_a_slab():
     assert_chain_matches(draws, law, least_ess=500)
 
 
+@pytest.mark.parametrize("shape", [(), (9,)], ids=str)
+def test_the_search_passes_over_widths_that_are_not_positive(shape):
+    with pm.Model():
+        width = pm.Normal("width", 5, 0.01, shape=shape)
+        beta = dpp.SpikeAndSlab("beta", dpp.LEnsemble("s", np.diag(ODDS)), width)
+        pm.Normal("y", pm.Normal("intercept") + TWO_SETS @ beta, 0.1, observed=Y)
+        draws = sample().posterior["s"]
+    law = tilt(INDEPENDENT, normal_evidence(Y, 0.1, 5.0, TWO_SETS, extra=1.0))
+    assert_chain_matches(draws, law, least_ess=500)
+
+
 @pytest.mark.parametrize("in_few_pools", [False, True])
 def test_crossings_keep_the_law_in_random_pools(in_few_pools, monkeypatch):
     """Two sets of one size that span the same signal have the same evidence, but for noise."""

@@ -77,7 +77,7 @@ class Slabs(Dependant, ops=[SlabRV]):
         self._read_sigmas = Reader([sigma for _, sigma, _ in parameters], as_list)
         self._items = [evaluate(groups) for *_, groups in parameters]
         widths = widths_of(model, variables)
-        self.widths = Widths(model, widths, self._keys) if widths else None
+        self.widths = Widths(model, widths, self._keys, self._read_sigmas) if widths else None
         self._moves_widths = not set(self._hypers).isdisjoint(self._read_sigmas.names)
         self.accounted = [] if self._moves_widths else variables
         whole = {
@@ -212,7 +212,7 @@ class Slabs(Dependant, ops=[SlabRV]):
             if trust in WIDER:
                 starts.append(self._laplace(point, members, trust)[0])
             for start in starts:
-                if suited := self.widths.suited_to(start, members, self._slabs):
+                if suited := self.widths.suited_to(start, members, self._slabs(start)):
                     trial, log_evidence = self._laplace(suited[0], members, Trust())
                     found.append((trial, log_evidence + suited[1]))
         point, best = max(found, key=itemgetter(1))
