@@ -27,11 +27,11 @@ class Trust(NamedTuple):
     """On what the companions' priors say about β. A heavy tail may allow what a parabola bars."""
     far_out: bool = False
     """Whether to take the stand-in for separated levels, if there are any."""
-    widening: float = 1.0
-    """A factor on the slabs' widths, for the search alone."""
+    least_width: float = 0.0
+    """Of the slabs, for the search alone: in standard errors, given the other coefficients."""
 
 
-WIDER = Trust(widening=16.0), Trust(widening=256.0)
+WIDER = Trust(least_width=100.0), Trust(least_width=2000.0)
 """Items that help only together need large coefficients, which the present width may bar."""
 
 
@@ -115,7 +115,8 @@ def integrate(
         order = slab.mixing.indices
         if slab.starts is not None:
             matrix = matrix[order] if factored else submatrix(matrix, order)
-        widths = trust.widening * slab.sigma[order]
+        errors = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
+        widths = np.maximum(slab.sigma, trust.least_width * errors)[order]
         sides, log_heights = (part[own][order] for part in walls)
         diagonal = diagonal[order] + CURVATURE * (sides / widths) ** 2
         scales = (diagonal + widths**-2.0) ** -0.5

@@ -100,8 +100,9 @@ def test_a_hidden_set_of_most_of_a_slab_s_items(width):
         lambda: pm.LogNormal("width"),
         lambda: pm.HalfNormal("width", pm.HalfCauchy("scale", 1)),
         lambda: pm.HalfCauchy("width", 1, shape=30),
+        lambda: pm.HalfCauchy("scale", 1e-3) * pm.HalfCauchy("width", 1, shape=30),
     ],
-    ids=["one", "hierarchical", "one for each"],
+    ids=["one", "hierarchical", "one for each", "horseshoe"],
 )
 def test_a_hidden_set_that_pays_only_under_a_wider_slab(width):
     """Its coefficients are 20, and until it is found the data favour a width below 1."""

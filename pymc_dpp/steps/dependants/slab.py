@@ -224,7 +224,10 @@ class Slabs(Dependant, ops=[SlabRV]):
     def _laplace(self, point: PointType, members: Ints, trust: Trust) -> tuple[PointType, float]:
         """Newton's optimum and Laplace's log-evidence, over the likelihood's scales too."""
         (start, stop), slabs, flat = self._split(point), self._slabs(point), self._all.read(point)
-        sigmas = [trust.widening * slab.sigma for slab in slabs]
+        self.evidence(point, trust)  # for `coefficients`
+        sigmas = [slab.sigma for slab in slabs]
+        if trust.least_width:
+            sigmas = [piece.mixing @ piece.widths for piece in self.coefficients().pieces]
         places = zip(slabs, slices(sigmas), strict=True)
         inside = np.concatenate([own.start + slab.columns_of(members) for slab, own in places])
         active = np.concatenate([np.arange(start), start + inside, np.arange(stop, len(flat))])
@@ -246,7 +249,6 @@ class Slabs(Dependant, ops=[SlabRV]):
             return value - float(pull @ values) / 2, gradients[:, active].sum(axis=0) - pull
 
         basis = _first_steps(flat[active])
-        self.evidence(point, trust)  # for `coefficients`
         mean, basis[: own.stop, : own.stop] = normal_law(self.coefficients(), members)
         guesses = flat[active], np.append(mean, flat[stop:])
         with np.errstate(all="ignore"):

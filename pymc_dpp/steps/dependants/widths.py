@@ -11,7 +11,7 @@ from pymc_dpp._compiled.arrays import Ints, Numbers
 from pymc_dpp.selection.slab import Slab
 from pymc_dpp.steps.reader import PointFunction, Reader
 
-_STEPS = np.outer([-1, 1], [0.5, 1, 1.5, 2, 2.5, 3, 4.5, 6]).ravel()
+_STEPS = np.outer([-1, 1], [0.5, 1, 1.5, 2, 2.5, 3, 4.5, 6, 8, 10]).ravel()
 """The changes that are tried, on a variable's unbounded scale."""
 
 
