@@ -89,14 +89,17 @@ def companions_of(model: Any, slabs: list[Any], subset: Any) -> Companions:
 def widths_of(model: Any, slabs: list[Any]) -> list[Any]:
     """The continuous variables that only the slabs read, directly or through each other."""
     found: list[Any] = []
+    read = {parent for slab in slabs for parent in parents_of(model, slab)}
     for rv in reversed(model.free_RVs):  # children first
         if (
-            rv.dtype.startswith("float")
+            rv in read
+            and rv.dtype.startswith("float")
             and not isinstance(rv.owner.op, DependantRV)
             and isinstance(model.rvs_to_transforms[rv], _ELEMENTWISE | None)
-            and {rv} < set(children_of(model, [rv])) <= {rv, *slabs, *found}
+            and set(children_of(model, [rv])) <= {rv, *slabs, *found}
         ):
             found.append(rv)
+            read.update(parents_of(model, rv))
     return found
 
 

@@ -226,7 +226,7 @@ class Slabs(Dependant, ops=[SlabRV]):
         (start, stop), slabs, flat = self._split(point), self._slabs(point), self._all.read(point)
         self.evidence(point, trust)  # for `coefficients`
         sigmas = [slab.sigma for slab in slabs]
-        if trust.least_width:
+        if trust.least_width:  # otherwise the point's own, which the stand-in's need not be
             sigmas = [piece.mixing @ piece.widths for piece in self.coefficients().pieces]
         places = zip(slabs, slices(sigmas), strict=True)
         inside = np.concatenate([own.start + slab.columns_of(members) for slab, own in places])
